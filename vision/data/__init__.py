@@ -1,0 +1,1 @@
+"""Datasets: label formats, images, augmentation and batches."""

@@ -1,0 +1,62 @@
+"""The one record type that every label format becomes."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from vision.structures import Category
+
+
+@dataclass(frozen=True)
+class Split:
+    """Images and their boxes, in flat arrays so that forked workers never copy them."""
+
+    paths: np.ndarray  # [N] bytes, as os.fsencode gives them
+    image_ids: np.ndarray  # [N] the label file's own ids, else 1..N
+    sizes: np.ndarray  # [N, 2] upright width, height
+    starts: np.ndarray  # [N + 1] image i owns the boxes starts[i]:starts[i + 1]
+    boxes: np.ndarray  # [M, 4] float64 x1, y1, x2, y2 in upright pixels, inside the image and not empty
+    labels: np.ndarray  # [M] indices into Dataset.categories
+    areas: np.ndarray  # [M] the label file's area, else the box's; COCO's size ranges use it
+    ignored: np.ndarray  # [M] crowd or difficult: never a positive in training, an ignore region in evaluation
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def path(self, index: int) -> Path:
+        return Path(os.fsdecode(self.paths[index]))
+
+    def rows(self, index: int) -> slice:
+        """Where one image's objects lie in `boxes`, `labels`, `areas` and `ignored`."""
+        return slice(self.starts[index], self.starts[index + 1])
+
+    def owners(self) -> np.ndarray:
+        """[M] the index of each box's image."""
+        return np.repeat(np.arange(len(self)), np.diff(self.starts))
+
+    def subset(self, indices: Sequence[int] | np.ndarray) -> "Split":
+        """The given images, in their present order."""
+        chosen = np.zeros(len(self), bool)
+        chosen[indices] = True
+        rows = chosen[self.owners()]
+        return Split(
+            paths=self.paths[chosen],
+            image_ids=self.image_ids[chosen],
+            sizes=self.sizes[chosen],
+            starts=np.concatenate([[0], np.diff(self.starts)[chosen].cumsum()]),
+            boxes=self.boxes[rows],
+            labels=self.labels[rows],
+            areas=self.areas[rows],
+            ignored=self.ignored[rows],
+        )
+
+
+@dataclass(frozen=True)
+class Dataset:
+    format: str  # "COCO", "Pascal VOC" or "YOLO"
+    categories: list[Category]  # shared by all splits
+    splits: dict[str, Split]  # "train", "val", "test" or the name that the files use
+    notes: list[str] = field(default_factory=list)  # what was repaired or assumed, as sentences for the user

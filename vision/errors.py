@@ -1,0 +1,20 @@
+"""The one exception for mistakes that a user can fix, and the phrases its messages share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """Names the file or setting, the cause and the remedy. The CLI prints it and exits with code 2."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """' Did you mean ...?' with the nearest known words, or '' when none is near."""
+    near = difflib.get_close_matches(word, list(known), n=3)
+    return f" Did you mean {' or '.join(near)}?" if near else ""
+
+
+def listing(items: Iterable[object], most: int = 10) -> str:
+    """'a, b, c and 4 more'."""
+    words = [str(item) for item in items]
+    return ", ".join(words[:most]) + (f" and {len(words) - most} more" if len(words) > most else "")
