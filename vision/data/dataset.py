@@ -1,0 +1,161 @@
+"""Opens a dataset in any of the label formats, and divides it for training."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+
+from vision.data.assemble import build_split, measure_images, merge_categories
+from vision.data.formats import coco, voc, yolo
+from vision.data.formats.draft import Draft, Entry, Reading, tally
+from vision.data.formats.tree import UNSPLIT, Tree, split_named
+from vision.data.records import Dataset, Split
+from vision.errors import UserError, listing, suggestion
+from vision.structures import Category
+
+_READERS = (coco, voc, yolo)
+_EXPECTED = "Give the folder of a COCO, Pascal VOC or YOLO dataset, or its .json or data.yaml file."
+
+
+def open_dataset(path: str | Path, *, splits: Collection[str] | None = None) -> Dataset:
+    """Read and check a dataset's folder or annotation file. `splits` limits the work to those, and to "all"."""
+    try:
+        reading = _recognise(Path(os.path.normpath(Path(path).expanduser().absolute())))
+        drafts, notes = _read_splits(reading, splits)
+    except OSError as error:
+        cause = f"{error.filename or path} cannot be read ({error.strerror})"
+        raise UserError(f"{cause}. Check the path and its permissions.") from None
+    sizes = measure_images([entry for draft in drafts.values() for entry in draft.entries])
+    categories, renumbered = merge_categories(drafts.values())
+    notes += renumbered
+    built = {}
+    for name, draft in drafts.items():
+        built[name], repairs = build_split(name, draft, categories, sizes)
+        notes += draft.notes + repairs
+    if "train" in built and "val" in built:
+        notes += _untrained_classes(built["train"], built["val"], categories)
+    return Dataset(reading.format, categories, built, list(dict.fromkeys(notes)))
+
+
+def training_splits(dataset: Dataset, seed: int, holdout: float) -> tuple[Split, Split, list[str]]:
+    """Training and validation images, and notes. Without a validation split, the fraction `holdout` becomes one."""
+    name = next((name for name in ("train", UNSPLIT, "val") if name in dataset.splits), None)
+    if name is None:
+        raise UserError(
+            "The dataset has only a test split, which is never trained on. "
+            "Give the folder that holds all the splits, or take 'test' out of the name."
+        )
+    pool = dataset.splits[name]
+    has_objects = np.bincount(pool.owners()[~pool.ignored], minlength=len(pool)) > 0
+    if not has_objects.any():
+        raise UserError(
+            f"The '{name}' split has no boxes to learn from (crowd and difficult ones do not count). "
+            "Check that the labels were exported with the images."
+        )
+    if name == "train" and "val" in dataset.splits:
+        val = dataset.splits["val"]
+        return pool, val, ["The validation split has no boxes, so its AP is undefined."] if val.ignored.all() else []
+    if len(pool) < 2:
+        raise UserError("The dataset has one image, and training needs another for validation. Label more images.")
+
+    order = np.random.default_rng(seed).permutation(len(pool))
+    # Training gets the first image with boxes and validation the second, so that each has some if that is possible.
+    reserved = order[has_objects[order]][:2]
+    order = np.concatenate([reserved[1:], order[~np.isin(order, reserved)], reserved[:1]])
+    count = min(max(round(holdout * len(pool)), 1), len(pool) - 1)
+    train, val = pool.subset(order[count:]), pool.subset(order[:count])
+    lacking = "training" if name == "val" else "validation"
+    notes = [f"There is no {lacking} split, so {count} of the {len(pool)} images are held out by seed {seed}."]
+    if len(reserved) < 2:
+        notes.append("Only one image has boxes, so validation has none and its AP is undefined.")
+    return train, val, notes + _untrained_classes(train, val, dataset.categories)
+
+
+def _recognise(path: Path) -> Reading:
+    if not path.exists():
+        siblings = [child.name for child in path.parent.iterdir()] if path.parent.is_dir() else []
+        raise UserError(f"{path} does not exist.{suggestion(path.name, siblings)} {_EXPECTED}")
+    readers = [reader for reader in _READERS if path.is_dir() or path.suffix.lower() in reader.SUFFIXES]
+    if not readers:
+        raise UserError(f"{path} is not a label file; if it is an archive, unpack it. {_EXPECTED}")
+    tree = Tree.around(path)
+    readings = [reading for reader in readers if (reading := reader.find(tree))]
+    if len(readings) > 1:
+        choices = " or as ".join(f"{reading.format} ({reading.origin})" for reading in readings)
+        raise UserError(f"{path} can be read as {choices}. Give the file that you mean as the dataset.")
+    if not readings:
+        for reader in (coco, voc):  # a file that was meant as labels says what is wrong with it
+            for file in tree.labels(*reader.SUFFIXES)[:1]:
+                reader.load(file)
+        raise UserError(f"No labels were found in {path}. {_EXPECTED}")
+    return readings[0]
+
+
+def _read_splits(reading: Reading, wanted: Collection[str] | None) -> tuple[dict[str, Draft], list[str]]:
+    readers, notes = dict(reading.splits), list(reading.notes)
+    if trainval := readers.pop("trainval", None):
+        readers.setdefault("train", trainval)
+    if UNSPLIT in readers and len(readers) > 1:
+        if "train" not in readers:
+            raise UserError(
+                f"Beside the {listing(readers.keys() - {UNSPLIT})} split, {reading.origin.parent} has labels that "
+                "may be the training split or the whole set. Put 'train' in their file's or folder's name."
+            )
+        del readers[UNSPLIT]
+        notes.append("Labels whose file or folder names no split were left out.")
+
+    names = {UNSPLIT, *(readers if wanted is None else (split_named(name) or name for name in wanted))}
+    if names.isdisjoint(readers):
+        raise UserError(f"{reading.origin} has no {listing(wanted or [])} split. Choose from: {listing(readers)}.")
+    needed = names | {"val"} if "train" in names else names
+    drafts = {name: readers[name]() for name in ("train", "val", "test", UNSPLIT) if name in needed & readers.keys()}
+    for draft in drafts.values():
+        _drop_repeats(draft)
+    if "train" in drafts and "val" in drafts:
+        notes += _separate(drafts, reading.origin)
+
+    notes += [f"The '{name}' split has no images." for name, draft in drafts.items() if not draft.entries]
+    drafts = {name: draft for name, draft in drafts.items() if draft.entries and name in names}
+    if not drafts:
+        raise UserError(f"{reading.origin} lists no images. Export the dataset again, with its images.")
+    return drafts, notes
+
+
+def _drop_repeats(draft: Draft) -> None:
+    seen: dict[Path, Entry] = {}
+    for entry in draft.entries:
+        if (first := seen.setdefault(entry.image, entry)) is not entry and first.boxes != entry.boxes:
+            sources = listing(dict.fromkeys([first.source, entry.source]))
+            raise UserError(f"{entry.image} is labelled twice, in {sources}. Keep one entry, with all its boxes.")
+    draft.entries = list(seen.values())
+
+
+def _separate(drafts: dict[str, Draft], origin: Path) -> list[str]:
+    """Keep validation images out of training, in place."""
+    train, val = ([_identity(entry) for entry in drafts[name].entries] for name in ("train", "val"))
+    shared = set(train) & set(val)
+    if shared and shared >= set(train):
+        if not shared >= set(val):
+            raise UserError(f"Every training image of {origin} is in 'val' too. Give each split its own images.")
+        drafts[UNSPLIT] = drafts.pop("train")
+        del drafts["val"]
+        return ["The training and validation splits hold the same images, so they count as one unsplit set."]
+    entries = list(zip(train, drafts["train"].entries, strict=True))
+    drafts["train"].entries = [entry for file, entry in entries if file not in shared]
+    removed = [entry.image.name for file, entry in entries if file in shared]
+    return tally("Images removed from 'train' as they are in 'val' too", removed)
+
+
+def _identity(entry: Entry) -> object:
+    """The file on disk, so that a link does not hide that two splits share an image."""
+    if not entry.found or not entry.image.exists():
+        return entry.source, entry.image
+    status = entry.image.stat()
+    return (status.st_dev, status.st_ino) if status.st_ino else entry.image  # some network drives number no files
+
+
+def _untrained_classes(train: Split, val: Split, categories: list[Category]) -> list[str]:
+    labels = np.setdiff1d(val.labels[~val.ignored], train.labels[~train.ignored])
+    names = listing((categories[label].name for label in labels), len(labels))
+    return [f"These classes occur in validation but have no training box: {names}."] if names else []

@@ -1,0 +1,171 @@
+"""COCO: one JSON file for each split."""
+
+import json
+import mmap
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from vision.data.formats.draft import Box, Draft, Entry, Reading, claimed_size, number, read_each
+from vision.data.formats.finder import Finder
+from vision.data.formats.tree import UNSPLIT, Tree, portable, read_text, split_mentioned, split_named
+from vision.errors import UserError, listing
+from vision.structures import Category
+
+Record = dict[str, Any]
+
+SUFFIXES = (".json",)
+_OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "panoptic_", "stuff_")
+
+
+def find(tree: Tree) -> Reading | None:
+    files = [tree.given] if tree.given.is_file() else _annotation_files(tree.labels(*SUFFIXES))
+    if not files:
+        return None
+    by_split = defaultdict(list)
+    for file in files:
+        folder_split = split_named(file.parent.name) if file == tree.given else None
+        by_split[split_mentioned(tree.parts(file)) or folder_split or UNSPLIT].append(file)
+    finder = cache(lambda: Finder(tree, tree.images))
+
+    def read(split: str) -> Draft:
+        if len(by_split[split]) > 1:
+            raise UserError(
+                f"{listing(by_split[split])} could each be the '{split}' split. Give the file that you mean as the "
+                "dataset, or put train, val or test in the files' names, once each."
+            )
+        return _read(by_split[split][0], split, tree, finder())
+
+    return Reading("COCO", files[0], {split: partial(read, split) for split in by_split})
+
+
+def load(path: Path) -> Record:
+    try:
+        content = json.loads(read_text(path), object_hook=_without_mask)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON ({error}). Correct it there, or export it again.") from None
+    if isinstance(content, list) and content and isinstance(content[0], dict) and "score" in content[0]:
+        raise UserError(f"{path} holds a detector's results, not annotations. Give the ground-truth file.")
+    for key in ("images", "annotations", "categories"):
+        if not isinstance(content, dict) or not isinstance(content.get(key), list):
+            raise UserError(f"{path} is not a COCO file: it has no '{key}' list. Export the labels as COCO.")
+    return content
+
+
+def _annotation_files(files: list[Path]) -> list[Path]:
+    files = [file for file in files if not file.name.startswith(_OTHER_TASKS)] or files
+    # A damaged val.json beside a sound train.json must be reported, not overlooked.
+    patterns = {_pattern(file) for file in files if _lists_images(file)}
+    return [file for file in files if _pattern(file) in patterns]
+
+
+def _pattern(file: Path) -> str:
+    return re.sub("[A-Za-z]+", lambda word: "*" if split_named(word[0]) else word[0], str(file))
+
+
+def _lists_images(path: Path) -> bool:
+    """Decided without parsing, because the file may be huge and its split not wanted."""
+    if not path.stat().st_size:
+        return False
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return content.find(b'"images"') >= 0 and content.find(b'"file_name"') >= 0
+
+
+def _without_mask(record: Record) -> Record:
+    """Polygons are most of a large file. Dropping them while parsing saves gigabytes."""
+    if record.get("bbox"):
+        record.pop("segmentation", None)
+    return record
+
+
+def _read(path: Path, split: str, tree: Tree, finder: Finder) -> Draft:
+    content = load(path)
+    names: dict[int, str] = {}
+    entries: dict[int | str, Entry] = {}
+
+    def each(section: str, read: Callable[[Record], None]) -> None:
+        read_each(partial(_read_record, read, path, section), enumerate(content[section]))
+
+    def add_category(record: Record) -> None:
+        key, name = _id(record["id"]), str(record["name"]).strip()
+        if not isinstance(key, int) or record["name"] is None or not name:
+            raise ValueError("a category needs a whole number as its id, and a name")
+        if names.setdefault(key, name) != name:
+            raise ValueError(f"'{names[key]}' and '{name}' share the id {key}")
+
+    def add_image(record: Record) -> None:
+        key, name = _id(record["id"]), portable(str(record["file_name"]))
+        size = claimed_size(record.get("width"), record.get("height"))
+        entry = entries.setdefault(key, Entry(name, path, [], size, key if isinstance(key, int) else None))
+        if entry.image != name:
+            raise ValueError(f"{entry.image} and {name} share the id {key}, so their boxes cannot be told apart")
+
+    def add_annotation(record: Record) -> None:
+        image, category = _id(record["image_id"]), _id(record["category_id"])
+        if image not in entries:
+            raise ValueError(f"no image has the id {image}")
+        if isinstance(category, str) or category not in names:
+            raise ValueError(f"no category has the id {category}")
+        ignored = bool(number(record.get("iscrowd") or 0) or number(record.get("ignore") or 0))
+        entries[image].boxes.append(Box(names[category], _corners(record), ignored, number(record.get("area") or 0)))
+
+    each("categories", add_category)
+    each("images", add_image)
+    each("annotations", add_annotation)
+    headings = _headings(content)
+    categories = [Category(key, name) for key, name in names.items() if key not in headings]
+
+    files = finder.find([entry.image for entry in entries.values()], path, None if split == UNSPLIT else split)
+    folder = next((file.parent for file in files if file), tree.root)
+    notes = []
+    if split != UNSPLIT and split_mentioned(tree.parts(folder)) not in (split, "trainval", None):
+        notes.append(f"The images of {path.name} were found in {folder}, which is named for another split.")
+    located = [
+        entry._replace(image=file or entry.image, found=file is not None)
+        for entry, file in zip(entries.values(), files, strict=True)
+    ]
+    return Draft(categories, located, notes)
+
+
+def _read_record(read: Callable[[Record], None], path: Path, section: str, numbered: tuple[int, Any]) -> None:
+    index, record = numbered
+    try:
+        if not isinstance(record, dict):
+            raise ValueError("it is not an object in braces")
+        read(record)
+    except (KeyError, ValueError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise UserError(f"{path}, {section}[{index}]: {cause}. Correct that entry, or export again.") from None
+
+
+def _id(value: Any) -> int | str:
+    """Some tools write one id as 7 here and as "7" or 7.0 there."""
+    if type(value) is int:
+        return value
+    text = str(value).strip()
+    return int(whole[1]) if (whole := re.fullmatch(r"(-?\d+)(\.0*)?", text)) else text
+
+
+def _corners(annotation: Record) -> tuple[float, float, float, float]:
+    match annotation.get("bbox"), annotation.get("segmentation"):
+        case [x, y, width, height], _:
+            x, y = number(x), number(y)
+            return x, y, x + number(width), y + number(height)
+        case None | [], [[_, _, *_], *_] as polygons if all(isinstance(polygon, list) for polygon in polygons):
+            xs, ys = ([number(value) for polygon in polygons for value in polygon[axis::2]] for axis in (0, 1))
+            return min(xs), min(ys), max(xs), max(ys)
+    raise ValueError(f"'bbox' should be [x, y, width, height], not {annotation.get('bbox')!r:.60}")
+
+
+def _headings(content: Record) -> set[int | str]:
+    """The ids of categories that only head the others. Roboflow adds one, named after the project."""
+    parents = {str(category.get("supercategory")) for category in content["categories"]}
+    headings = {
+        _id(category["id"])
+        for category in content["categories"]
+        if category.get("supercategory") == "none" and str(category["name"]) in parents - {"none"}
+    }
+    return headings and headings - {_id(annotation["category_id"]) for annotation in content["annotations"]}

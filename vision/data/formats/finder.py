@@ -1,0 +1,84 @@
+"""Finds the file that a label means, though its path may come from another machine or be a bare name."""
+
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from vision.data.formats.tree import IMAGE_FOLDERS, Tree, is_companion, shared_depth, split_mentioned
+from vision.errors import UserError
+
+
+class _Doubt(NamedTuple):
+    """Reasons not to take a file, the gravest first."""
+
+    companion: bool
+    other_split: bool
+    no_split: bool
+    distance: int
+    not_beside: bool
+    unusual_folder: bool
+    other_spelling: bool = False
+
+
+class Finder:
+    """Matches on the longest common end of the paths, in any letter case; with `any_suffix`, on stems."""
+
+    def __init__(self, tree: Tree, files: Iterable[Path], any_suffix: bool = False) -> None:
+        self._tree, self._any_suffix = tree, any_suffix
+        self._by_tail: dict[tuple[str, ...], list[Path]] = defaultdict(list)
+        for file in files:
+            key = self._key(tree.parts(file))
+            for start in range(len(key)):
+                self._by_tail[key[start:]].append(file)
+
+    def find(self, names: Sequence[Path], source: Path, split: str | None) -> list[Path | None]:
+        """The file for each name, or None. `source` is the label file or folder that gives the names."""
+        home = source if source.is_dir() else source.parent
+        matches = [self._match(name, source, home, split) for name in names]
+        # An image that is missing must not be replaced by its thermal twin, or by a namesake in another split.
+        least = min((doubt[:2] for _, doubt in matches if doubt), default=None)
+        return [file if not doubt or doubt[:2] == least else None for file, doubt in matches]
+
+    def _match(self, name: Path, source: Path, home: Path, split: str | None) -> tuple[Path | None, _Doubt | None]:
+        if (name.is_absolute() or ".." in name.parts) and os.path.isfile(home / name):  # noqa: PTH113 (never raises)
+            return Path(os.path.normpath(home / name)), None
+        key = self._key(name.parts)
+        tail = next((key[start:] for start in range(len(key)) if key[start:] in self._by_tail), None)
+        if tail is None:
+            return None, None
+        near = self._tree.parts(home)
+        (doubt, best), *rivals = sorted(
+            (_Doubt(*_judge(self._tree.parts(file)[: -len(tail)], near, split), file.name != name.name), file)
+            for file in self._by_tail[tail]
+        )
+        if rivals and rivals[0][0] == doubt:
+            raise UserError(
+                f"{source}: '{name.name}' could be {best} or {rivals[0][1]}. "
+                "Move one of them out of the dataset, or give the image's folder with its name."
+            )
+        return best, doubt
+
+    def _key(self, parts: tuple[str, ...]) -> tuple[str, ...]:
+        if self._any_suffix and parts:
+            parts = (*parts[:-1], parts[-1].rpartition(".")[0])
+        return tuple(unicodedata.normalize("NFC", part).lower() for part in parts)  # macOS stores accents apart
+
+
+@cache
+def _judge(
+    folders: tuple[str, ...], near: tuple[str, ...], split: str | None
+) -> tuple[bool, bool, bool, int, bool, bool]:
+    """The doubts about those of a file's folders that the label does not spell out."""
+    its_split = split_mentioned(folders)
+    return (
+        is_companion(folders),
+        bool(split and its_split) and its_split != split,
+        its_split != split,
+        len(near) - shared_depth(folders, near),
+        folders != near,
+        IMAGE_FOLDERS.isdisjoint(folder.lower() for folder in folders),
+    )

@@ -1,0 +1,133 @@
+"""The files of a dataset's folder, and what their names say about them."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from vision.data.images import is_image_file
+from vision.errors import UserError
+
+UNSPLIT = "all"
+IMAGE_FOLDERS = frozenset({"images", "image", "imgs", "img", "jpegimages", "visible", "rgb", "vis", "vi"})
+LABEL_FOLDERS = frozenset({"annotations", "annotation", "anns", "ann", "labels", "label", "xml", "xmls", "json"})
+
+_SPLIT_WORDS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+    "trainval": "trainval",
+}
+_COMPANION = re.compile(r"thermal|infrared|ir|lwir|depth|masks?|segmentation(class|object)", re.IGNORECASE)
+
+
+def split_named(name: str) -> str | None:
+    """The split whose name this is, as in 'valid' or 'Train2017'."""
+    return _SPLIT_WORDS.get(name.lower().rstrip("0123456789"))
+
+
+def split_mentioned(names: Iterable[str]) -> str | None:
+    """The split in the last name that mentions one, as 'instances_val2017' and 'obj_train_data' do."""
+    for name in reversed(list(names)):
+        found = {_SPLIT_WORDS[word] for word in re.findall("[a-z]+", name.lower()) if word in _SPLIT_WORDS}
+        if len(found) == 1:
+            return found.pop()
+        if found == {"train", "val"}:
+            return "trainval"
+    return None
+
+
+def is_companion(folders: Iterable[str]) -> bool:
+    """Thermal images, masks and depth maps often bear the names of the colour images that they go with."""
+    return any(_COMPANION.fullmatch(folder) for folder in folders)
+
+
+def portable(written: str) -> Path:
+    """A path as any system may have written it."""
+    return Path(written.strip().replace("\\", "/"))
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_lines(path: Path) -> list[str]:
+    return [line.strip() for line in read_text(path).split("\n") if line.strip()]
+
+
+def shared_depth(a: tuple[str, ...], b: tuple[str, ...]) -> int:
+    return next((depth for depth, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+
+
+def by_folder(files: Iterable[Path]) -> dict[Path, list[Path]]:
+    groups = defaultdict(list)
+    for file in files:
+        groups[file.parent].append(file)
+    return dict(groups)
+
+
+def walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Every visible file below a folder, sorted. Follows links, but not in circles."""
+    real = folder.resolve()
+    if real in ancestors:
+        return
+    with os.scandir(folder) as scan:
+        children = sorted((child.name, child.is_dir()) for child in scan)
+    for name, is_folder in children:
+        if name.startswith(".") or name in ("__MACOSX", "lost+found"):
+            continue
+        if is_folder:
+            yield from walk(folder / name, ancestors | {real})
+        else:
+            yield folder / name
+
+
+@dataclass(frozen=True)
+class Tree:
+    given: Path  # the file or folder that the user named
+    root: Path  # the folder that holds both labels and images
+    images: list[Path]
+    others: list[Path]
+
+    @classmethod
+    def around(cls, given: Path) -> "Tree":
+        folder = given if given.is_dir() else given.parent
+        tree = cls._of(given, folder)
+        for above in (folder, folder.parent):  # from annotations/ or labels/train/, the images lie further up
+            if not tree.images and above.name.lower() in LABEL_FOLDERS:
+                return cls._of(given, above.parent)
+        return tree
+
+    @classmethod
+    def _of(cls, given: Path, root: Path) -> "Tree":
+        tree = cls(given, root, [], [])
+        for file in walk(root):
+            (tree.images if is_image_file(file) else tree.others).append(file)
+        return tree
+
+    def files(self, *suffixes: str) -> list[Path]:
+        return [file for file in self.others if file.suffix.lower() in suffixes]
+
+    def labels(self, *suffixes: str) -> list[Path]:
+        """Those of `files` that lie in the folder that the user named, or in that of the named file."""
+        scope = (self.given if self.given.is_dir() else self.given.parent).parts
+        return [file for file in self.files(*suffixes) if file.parts[: len(scope)] == scope]
+
+    def parts(self, path: Path) -> tuple[str, ...]:
+        """The names below the root. Those above it say nothing about the data."""
+        return path.parts[shared_depth(self.root.parts, path.parts) :]
+
+    def split_lists(self, folder: Path) -> dict[str, Path]:
+        """The files such as train.txt in one folder, by split."""
+        lists: dict[str, Path] = {}
+        labels = {image.stem for image in self.images}  # test1.txt beside test1.jpg is no list
+        for file in self.files(".txt"):
+            split = split_named(file.stem)
+            if split and file.parent == folder and file.stem not in labels and lists.setdefault(split, file) != file:
+                raise UserError(f"Both {lists[split]} and {file} list the {split} split. Rename or remove one.")
+        return lists

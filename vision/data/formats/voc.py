@@ -1,0 +1,160 @@
+"""Pascal VOC: one XML file for each image, split by lists in ImageSets/Main or by folder."""
+
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+from xml.etree.ElementTree import Element, ParseError
+
+from defusedxml import DefusedXmlException, ElementTree
+
+from vision.data.formats.draft import Box, Draft, Entry, Reading, claimed_size, number, read_each, tally
+from vision.data.formats.finder import Finder
+from vision.data.formats.tree import UNSPLIT, Tree, by_folder, portable, read_lines, split_mentioned
+from vision.data.images import is_image_file
+from vision.errors import UserError, listing
+from vision.structures import Category
+
+SUFFIXES = (".xml",)
+
+
+def find(tree: Tree) -> Reading | None:
+    files = tree.labels(*SUFFIXES)
+    origin = next(filter(_is_annotation, files), None)
+    if origin is None:
+        return None
+    # Class ids depend on every file, so all are read, whichever splits are wanted.
+    parsed = dict(zip(files, read_each(_read_file, files), strict=True))
+    notes = tally("XML files skipped as not Pascal VOC", [file.name for file, entry in parsed.items() if not entry])
+    images = Finder(tree, tree.images, any_suffix=True)
+    entries = _with_images(tree, images, [entry for entry in parsed.values() if entry])
+
+    if lists := _split_lists(tree):
+        labels = Finder(tree, entries, any_suffix=True)
+        splits = {name: _listed(file, entries, labels, images) for name, file in lists.items()}
+        used = splits.keys() - {"trainval"} if "train" in splits else splits.keys()
+        listed = {entry.source for name in used for entry in splits[name]}
+        notes += tally("XML files left out as no split lists them", [f.name for f in entries if f not in listed])
+    else:
+        splits = _by_folder_name(tree, entries)
+
+    names = sorted({box.name for entry in entries.values() for box in entry.boxes})
+    categories = [Category(index, name) for index, name in enumerate(names, 1)]
+
+    def draft(split: str) -> Draft:
+        bare = [entry.image.name for entry in splits[split] if entry.source not in entries]
+        return Draft(categories, splits[split], tally(f"Images in '{split}' with no XML file", bare))
+
+    return Reading("Pascal VOC", origin, {split: partial(draft, split) for split in splits}, notes)
+
+
+def load(path: Path) -> Element:
+    root = _parse(path)
+    if root.tag != "annotation":
+        raise UserError(f"{path} is not Pascal VOC: it starts with <{root.tag}>. Export the labels as Pascal VOC.")
+    return root
+
+
+def _parse(path: Path) -> Element:
+    try:
+        root = ElementTree.fromstring(path.read_bytes())
+    except DefusedXmlException:
+        raise UserError(f"{path} declares XML entities, which are not read. Remove its DOCTYPE.") from None
+    except (ParseError, ValueError, LookupError) as error:
+        raise UserError(f"{path} is not valid XML ({error}). Correct it there, and save it as UTF-8.") from None
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2].lower()
+    return root
+
+
+def _is_annotation(path: Path) -> bool:
+    try:
+        load(path)
+    except UserError:
+        return False
+    return True
+
+
+def _split_lists(tree: Tree) -> dict[str, Path]:
+    folders = by_folder(tree.files(".txt"))
+    official = [folder for folder in folders if folder.as_posix().lower().endswith(("/imagesets/main", "/imagesets"))]
+    found = {folder: lists for folder in official or [tree.root] if (lists := tree.split_lists(folder))}
+    if len(found) > 1:
+        raise UserError(f"{tree.root} holds several sets of splits: {listing(found)}. Give the folder of one dataset.")
+    return next(iter(found.values()), {})
+
+
+def _read_file(path: Path) -> Entry | None:
+    root = _parse(path)
+    if root.tag != "annotation":
+        return None
+    where = "<size>"
+    try:
+        size = claimed_size(_text(root, "size/width"), _text(root, "size/height"))
+        boxes = []
+        for index, element in enumerate(root.iter("object"), 1):
+            where = f"<object> {index}"
+            boxes.append(_box(element))
+    except ValueError as error:
+        raise UserError(f"{path}, {where}: {error}. Correct it there.") from None
+    return Entry(portable(_text(root, "filename")), path, boxes, size)
+
+
+def _text(element: Element, child: str) -> str:
+    return (element.findtext(child) or "").strip()
+
+
+def _box(element: Element) -> Box:
+    fields = ["name", "bndbox/xmin", "bndbox/ymin", "bndbox/xmax", "bndbox/ymax"]
+    name, *corners = values = [_text(element, field) for field in fields]
+    if "" in values:
+        raise ValueError(f"<{fields[values.index('')]}> is missing")
+    if len(element.findall("bndbox")) > 1:
+        raise ValueError("it has several <bndbox>, and each needs an <object> of its own")
+    x1, y1, x2, y2 = map(number, corners)
+    difficult = _text(element, "difficult").lower() in ("1", "1.0", "true", "yes")
+    return Box(name, (min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)), difficult)
+
+
+def _with_images(tree: Tree, images: Finder, entries: list[Entry]) -> dict[Path, Entry]:
+    """By XML file. Its own name counts before its <filename>, which goes stale when files are renamed."""
+    located = {entry.source: entry for entry in entries}
+    for folder, files in by_folder(located).items():
+        mirror = Path(*("JPEGImages" if part == "Annotations" else part for part in tree.parts(folder)))
+        written = [_with_suffix(located[file].image) for file in files]
+        own = [mirror / (file.stem + name.suffix) for file, name in zip(files, written, strict=True)]
+        split = split_mentioned(tree.parts(folder))
+        found = images.find(own, folder, split)
+        if None in found:  # asked again among the rest, so that they vouch for the folder
+            retry = [written[index] if image is None else own[index] for index, image in enumerate(found)]
+            found = images.find(retry, folder, split)
+        for file, name, image in zip(files, own, found, strict=True):
+            located[file] = located[file]._replace(image=image or Path(name.name), found=image is not None)
+    return located
+
+
+def _with_suffix(name: Path) -> Path:
+    """Lists and <filename> may give a bare stem, which can itself contain dots."""
+    return name if is_image_file(name) or name.suffix.lower() == ".xml" else Path(f"{name}.jpg")
+
+
+def _listed(file: Path, entries: dict[Path, Entry], labels: Finder, images: Finder) -> list[Entry]:
+    names = [_with_suffix(portable(line)) for line in dict.fromkeys(read_lines(file))]
+    found = zip(names, labels.find(names, file, None), images.find(names, file, None), strict=True)
+    return [
+        entries[label] if label else Entry(image or name, file, [], found=image is not None)
+        for name, label, image in found
+    ]
+
+
+def _by_folder_name(tree: Tree, entries: dict[Path, Entry]) -> dict[str, list[Entry]]:
+    splits, owners = defaultdict(list), defaultdict(set)
+    for entry in entries.values():
+        split = split_mentioned([*tree.parts(entry.image)[:-1], *tree.parts(entry.source)[:-1]]) or UNSPLIT
+        splits[split].append(entry)
+        owners[entry.image.parent].add(split)
+    # labelImg writes no file for an image without boxes.
+    labelled = {entry.image.with_suffix("") for entry in entries.values()}
+    for image in tree.images:
+        if len(owner := owners[image.parent]) == 1 and image.with_suffix("") not in labelled:
+            splits[min(owner)].append(Entry(image, image.parent, []))
+    return splits
