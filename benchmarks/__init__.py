@@ -1,0 +1,1 @@
+"""Side-by-side measurements. Run each as a module from the repository's root."""

@@ -1,0 +1,109 @@
+"""Multi-scale deformable attention, and the blocks built on it."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+
+from vision.layers.attention import MultiHeadAttention, head_width
+from vision.layers.blocks import Residual
+from vision.layers.feed_forward import FeedForward, start_constant
+from vision.ops import deformable_attention
+
+
+@dataclass
+class Levels:
+    """Feature maps flattened into one sequence."""
+
+    tokens: Tensor  # [B, S, width]
+    shapes: list[tuple[int, int]]
+
+    @classmethod
+    def of(cls, maps: list[Tensor]) -> "Levels":
+        tokens = torch.cat([rearrange(level, "b c h w -> b (h w) c") for level in maps], 1)
+        return cls(tokens, [(level.shape[2], level.shape[3]) for level in maps])
+
+    def cells(self) -> list[Tensor]:
+        """For each level, its cells as [h * w, 4] boxes: cx, cy, w, h in 0..1."""
+        boxes = []
+        for height, width in self.shapes:
+            rows, columns = ((torch.arange(n, device=self.tokens.device) + 0.5) / n for n in (height, width))
+            y, x = torch.cartesian_prod(rows, columns).unbind(-1)
+            boxes.append(torch.stack([x, y, torch.full_like(x, 1 / width), torch.full_like(y, 1 / height)], -1))
+        return boxes
+
+
+class DeformableAttention(nn.Module):
+    """Each query reads a few points on every level, placed relative to its box."""
+
+    def __init__(self, width: int, heads: int, levels: int, points: int) -> None:
+        super().__init__()
+        self.depth, self.layout = head_width(width, heads), (heads, levels, points)
+        self.offsets = nn.Linear(width, heads * levels * points * 2)
+        self.weights = nn.Linear(width, heads * levels * points)
+        self.value = nn.Linear(width, width)
+        self.out = nn.Linear(width, width)
+
+        # At first each head looks along its own ray, with its points spread from the centre to the box's edge.
+        angles = torch.arange(heads) * (2 * math.pi / heads)
+        rays = torch.stack([angles.cos(), angles.sin()], -1)
+        rays = rays / rays.abs().amax(-1, keepdim=True)
+        spread = rays[:, None, None] * torch.arange(1, points + 1)[:, None]
+        start_constant(self.weights)
+        nn.init.zeros_(self.offsets.weight)
+        self.offsets.bias = nn.Parameter(spread.repeat(1, levels, 1, 1).flatten())
+
+    def forward(self, queries: Tensor, boxes: Tensor, memory: Levels) -> Tensor:
+        """`boxes` is [B or 1, Q, levels or 1, 4]: cx, cy, w, h in 0..1."""
+        heads, levels, points = self.layout
+        offsets = self.offsets(queries).float().unflatten(-1, (heads, levels, points, 2))
+        weights = self.weights(queries).float().unflatten(-1, (heads, -1)).softmax(-1).unflatten(-1, (levels, points))
+        boxes = boxes[:, :, None, :, None]  # [B, Q, 1, levels, 1, 4]
+        locations = torch.addcmul(boxes[..., :2], offsets, boxes[..., 2:] / (2 * points))
+        value = self.value(memory.tokens).unflatten(-1, (heads, self.depth))
+        return self.out(deformable_attention(value, memory.shapes, locations, weights))
+
+
+class DeformableEncoderBlock(nn.Module):
+    """Post-norm deformable self-attention among the cells of all levels, then feed-forward."""
+
+    def __init__(self, width: int, heads: int, hidden: int, levels: int, points: int) -> None:
+        super().__init__()
+        self.attention = DeformableAttention(width, heads, levels, points)
+        self.around_attention = Residual(width, pre_norm=False)
+        self.feed_forward = FeedForward(width, hidden, nn.ReLU)
+        self.around_feed_forward = Residual(width, pre_norm=False)
+
+    def forward(self, memory: Levels, positions: Tensor, boxes: Tensor) -> Levels:
+        x = self.around_attention(memory.tokens, lambda x: self.attention(x + positions, boxes, memory))
+        return Levels(self.around_feed_forward(x, self.feed_forward), memory.shapes)
+
+
+class DeformableDecoderBlock(nn.Module):
+    """Post-norm self-attention, deformable cross-attention around each query's box, then feed-forward."""
+
+    def __init__(
+        self, width: int, heads: int, cross_heads: int, hidden: int, levels: int, points: int, dropout: float = 0.0
+    ) -> None:
+        super().__init__()
+        self.attention = MultiHeadAttention(width, heads)
+        self.around_attention = Residual(width, False, dropout)
+        self.cross_attention = DeformableAttention(width, cross_heads, levels, points)
+        self.around_cross_attention = Residual(width, False, dropout)
+        self.feed_forward = FeedForward(width, hidden, nn.ReLU)
+        self.around_feed_forward = Residual(width, False, dropout)
+
+    def forward(
+        self, x: Tensor, positions: Tensor, boxes: Tensor, memory: Levels, groups: int = 1, mask: Tensor | None = None
+    ) -> Tensor:
+        """The queries are `groups` equal runs that do not see each other. `mask` hides keys within a run."""
+
+        def attend(x: Tensor) -> Tensor:
+            keys, values = (rearrange(t, "b (g n) c -> (b g) n c", g=groups) for t in (x + positions, x))
+            return rearrange(self.attention(keys, value=values, mask=mask), "(b g) n c -> b (g n) c", g=groups)
+
+        x = self.around_attention(x, attend)
+        x = self.around_cross_attention(x, lambda x: self.cross_attention(x + positions, boxes[:, :, None], memory))
+        return self.around_feed_forward(x, self.feed_forward)
