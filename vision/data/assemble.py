@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,8 @@ log = logging.getLogger(__name__)
 
 Sizes = dict[Path, tuple[int, int]]
 
-_IMAGES_PER_REPORT = 5000
+_IMAGES_PER_TASK = 20
+_IMAGES_PER_REPORT = 250 * _IMAGES_PER_TASK
 _ROUNDING = 0.005  # pixels; a smaller overhang comes from printing fractions, and is clipped without a word
 
 
@@ -26,15 +28,16 @@ def measure_images(entries: list[Entry]) -> Sizes:
     """Upright width and height. Only a full decode reveals a truncated file."""
     if len(entries) > 10 and not any(entry.found for entry in entries):
         raise UserError(
-            f"None of the {len(entries):,} images of {entries[0].source} was found "
-            f"({listing((entry.image for entry in entries), 3)}). Put them in the dataset's folder."
+            f"None of the {len(entries):,} images labelled in {entries[0].source.parent} was found "
+            f"({listing((entry.image.name for entry in entries), 3)}). Put them in the dataset's folder."
         )
     results: list[tuple[int, int] | str] = []
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 32)) as pool:
-        for start in range(0, len(entries), _IMAGES_PER_REPORT):
-            if start:
-                log.info("Checked %d of %d images", start, len(entries))
-            results += pool.map(_size_or_fault, entries[start : start + _IMAGES_PER_REPORT])
+        tasks = [entries[start : start + _IMAGES_PER_TASK] for start in range(0, len(entries), _IMAGES_PER_TASK)]
+        for done in pool.map(lambda task: [_size_or_fault(entry) for entry in task], tasks):
+            results += done
+            if len(results) % _IMAGES_PER_REPORT == 0:
+                log.info("Checked %d of %d images", len(results), len(entries))
     if faults := dict.fromkeys(result for result in results if isinstance(result, str)):
         raise UserError("\n".join([f"{len(faults):,} of {len(entries):,} images cannot be used:", *faults]))
     return {entry.image: size for entry, size in zip(entries, results, strict=True) if not isinstance(size, str)}
@@ -42,7 +45,8 @@ def measure_images(entries: list[Entry]) -> Sizes:
 
 def _size_or_fault(entry: Entry) -> tuple[int, int] | str:
     if not entry.found:
-        return f"{entry.image}, named by {entry.source}, is missing. Add the image or remove its labels."
+        what = f"The image of {entry.source}" if entry.image == entry.source else f"{entry.image}, in {entry.source},"
+        return f"{what} is missing. Add the image or remove its labels."
     try:
         height, width = read_image(entry.image).shape[:2]
     except UserError as error:
@@ -78,7 +82,7 @@ def build_split(name: str, draft: Draft, categories: list[Category], measured: S
     sizes = np.array([measured[entry.image] for entry in entries], np.int64)
     limits = np.tile(sizes[owners], 2)
 
-    stated = np.array([box.corners for box in objects], np.float64).reshape(-1, 4)
+    stated = np.fromiter(chain.from_iterable(box.corners for box in objects), np.float64).reshape(-1, 4)
     if draft.fractional:
         stated *= limits
     elif 0 < stated.max(initial=0) <= 1.01 and (stated % 1).any():

@@ -1,7 +1,9 @@
 """Opens a dataset in any of the label formats, and divides it for training."""
 
+import gc
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -18,11 +20,25 @@ _READERS = (coco, voc, yolo)
 _EXPECTED = "Give the folder of a COCO, Pascal VOC or YOLO dataset, or its .json or data.yaml file."
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Labels are millions of small objects without cycles. Scanning them again and again only costs time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def open_dataset(path: str | Path, *, splits: Collection[str] | None = None) -> Dataset:
     """Read and check a dataset's folder or annotation file. `splits` limits the work to those, and to "all"."""
+    path = Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111 (links keep their own names)
     try:
-        reading = _recognise(Path(os.path.normpath(Path(path).expanduser().absolute())))
-        drafts, notes = _read_splits(reading, splits)
+        reading = _recognise(path)
+        drafts, notes = _read_splits(reading, splits, path)
     except OSError as error:
         cause = f"{error.filename or path} cannot be read ({error.strerror})"
         raise UserError(f"{cause}. Check the path and its permissions.") from None
@@ -92,14 +108,14 @@ def _recognise(path: Path) -> Reading:
     return readings[0]
 
 
-def _read_splits(reading: Reading, wanted: Collection[str] | None) -> tuple[dict[str, Draft], list[str]]:
+def _read_splits(reading: Reading, wanted: Collection[str] | None, path: Path) -> tuple[dict[str, Draft], list[str]]:
     readers, notes = dict(reading.splits), list(reading.notes)
     if trainval := readers.pop("trainval", None):
         readers.setdefault("train", trainval)
     if UNSPLIT in readers and len(readers) > 1:
         if "train" not in readers:
             raise UserError(
-                f"Beside the {listing(readers.keys() - {UNSPLIT})} split, {reading.origin.parent} has labels that "
+                f"Beside the {listing(readers.keys() - {UNSPLIT})} split, {path} has labels that "
                 "may be the training split or the whole set. Put 'train' in their file's or folder's name."
             )
         del readers[UNSPLIT]
@@ -107,19 +123,19 @@ def _read_splits(reading: Reading, wanted: Collection[str] | None) -> tuple[dict
 
     names = {UNSPLIT, *(readers if wanted is None else (split_named(name) or name for name in wanted))}
     if names.isdisjoint(readers):
-        raise UserError(f"{reading.origin} has no {listing(wanted or [])} split. Choose from: {listing(readers)}.")
+        raise UserError(f"{path} has no {listing(wanted or [])} split. Choose from: {listing(readers)}.")
     needed = names | {"val"} if "train" in names else names
     drafts = {name: readers[name]() for name in ("train", "val", "test", UNSPLIT) if name in needed & readers.keys()}
     for draft in drafts.values():
         _drop_repeats(draft)
     if "train" in drafts and "val" in drafts:
-        notes += _separate(drafts, reading.origin)
+        notes += _separate(drafts, path)
 
-    notes += [f"The '{name}' split has no images." for name, draft in drafts.items() if not draft.entries]
+    empty = [name for name, draft in drafts.items() if not draft.entries]
     drafts = {name: draft for name, draft in drafts.items() if draft.entries and name in names}
     if not drafts:
-        raise UserError(f"{reading.origin} lists no images. Export the dataset again, with its images.")
-    return drafts, notes
+        raise UserError(f"The {listing(empty)} split of {path} lists no images. Export it again, with its images.")
+    return drafts, notes + [f"The '{name}' split has no images." for name in empty]
 
 
 def _drop_repeats(draft: Draft) -> None:
@@ -131,15 +147,15 @@ def _drop_repeats(draft: Draft) -> None:
     draft.entries = list(seen.values())
 
 
-def _separate(drafts: dict[str, Draft], origin: Path) -> list[str]:
+def _separate(drafts: dict[str, Draft], path: Path) -> list[str]:
     """Keep validation images out of training, in place."""
     train, val = ([_identity(entry) for entry in drafts[name].entries] for name in ("train", "val"))
     shared = set(train) & set(val)
     if shared and shared >= set(train):
         if not shared >= set(val):
-            raise UserError(f"Every training image of {origin} is in 'val' too. Give each split its own images.")
+            raise UserError(f"Every training image of {path} is in 'val' too. Give each split its own images.")
         drafts[UNSPLIT] = drafts.pop("train")
-        del drafts["val"]
+        drafts[UNSPLIT].notes += drafts.pop("val").notes
         return ["The training and validation splits hold the same images, so they count as one unsplit set."]
     entries = list(zip(train, drafts["train"].entries, strict=True))
     drafts["train"].entries = [entry for file, entry in entries if file not in shared]

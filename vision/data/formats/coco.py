@@ -9,7 +9,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from vision.data.formats.draft import Box, Draft, Entry, Reading, claimed_size, number, read_each
+from vision.data.formats.draft import Box, Draft, Entry, Reading, claimed_size, class_name, number, read_each
 from vision.data.formats.finder import Finder
 from vision.data.formats.tree import UNSPLIT, Tree, portable, read_text, split_mentioned, split_named
 from vision.errors import UserError, listing
@@ -90,7 +90,7 @@ def _read(path: Path, split: str, tree: Tree, finder: Finder) -> Draft:
         read_each(partial(_read_record, read, path, section), enumerate(content[section]))
 
     def add_category(record: Record) -> None:
-        key, name = _id(record["id"]), str(record["name"]).strip()
+        key, name = _id(record["id"]), class_name(str(record["name"]))
         if not isinstance(key, int) or record["name"] is None or not name:
             raise ValueError("a category needs a whole number as its id, and a name")
         if names.setdefault(key, name) != name:
@@ -109,7 +109,8 @@ def _read(path: Path, split: str, tree: Tree, finder: Finder) -> Draft:
             raise ValueError(f"no image has the id {image}")
         if isinstance(category, str) or category not in names:
             raise ValueError(f"no category has the id {category}")
-        ignored = bool(number(record.get("iscrowd") or 0) or number(record.get("ignore") or 0))
+        crowd, ignore = record.get("iscrowd"), record.get("ignore")
+        ignored = bool((crowd and number(crowd)) or (ignore and number(ignore)))
         entries[image].boxes.append(Box(names[category], _corners(record), ignored, number(record.get("area") or 0)))
 
     each("categories", add_category)

@@ -1,6 +1,7 @@
 """What every reader returns: labels as the files state them, before any image is opened or any box repaired."""
 
 import math
+import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,7 +29,7 @@ class Entry(NamedTuple):
     boxes: list[Box]
     size: tuple[int, int] | None = None  # the width and height that the label file claims
     id: int | None = None
-    found: bool = True  # if not, `image` is the name as written; missing images are reported together, later
+    found: bool = True  # if not, `image` is the name as written, or `source` itself; these are reported together
 
 
 @dataclass
@@ -59,6 +60,11 @@ def number(value: Any) -> float:
     except (TypeError, ValueError, OverflowError):
         pass
     raise ValueError(f"{value!r:.40} is not a finite number such as 12 or 0.5")
+
+
+def class_name(text: str) -> str:
+    """Names that look alike are one class, whatever their kind of space or accent."""
+    return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
 def claimed_size(width: Any, height: Any) -> tuple[int, int] | None:

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException, ElementTree
 
-from vision.data.formats.draft import Box, Draft, Entry, Reading, claimed_size, number, read_each, tally
+from vision.data.formats.draft import Box, Draft, Entry, Reading, claimed_size, class_name, number, read_each, tally
 from vision.data.formats.finder import Finder
 from vision.data.formats.tree import UNSPLIT, Tree, by_folder, portable, read_lines, split_mentioned
 from vision.data.images import is_image_file
@@ -112,7 +112,7 @@ def _box(element: Element) -> Box:
         raise ValueError("it has several <bndbox>, and each needs an <object> of its own")
     x1, y1, x2, y2 = map(number, corners)
     difficult = _text(element, "difficult").lower() in ("1", "1.0", "true", "yes")
-    return Box(name, (min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)), difficult)
+    return Box(class_name(name), (min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)), difficult)
 
 
 def _with_images(tree: Tree, images: Finder, entries: list[Entry]) -> dict[Path, Entry]:
@@ -127,8 +127,8 @@ def _with_images(tree: Tree, images: Finder, entries: list[Entry]) -> dict[Path,
         if None in found:  # asked again among the rest, so that they vouch for the folder
             retry = [written[index] if image is None else own[index] for index, image in enumerate(found)]
             found = images.find(retry, folder, split)
-        for file, name, image in zip(files, own, found, strict=True):
-            located[file] = located[file]._replace(image=image or Path(name.name), found=image is not None)
+        for file, image in zip(files, found, strict=True):
+            located[file] = located[file]._replace(image=image or file, found=image is not None)
     return located
 
 

@@ -70,7 +70,8 @@ class _Reader:
         elif lists := self.tree.split_lists(self.tree.root):
             reading.splits = {split: partial(self._read_list, split, file) for split, file in lists.items()}
         else:
-            splits, unlabelled = defaultdict(list), []
+            splits: dict[str, list[Path]] = defaultdict(list)
+            unlabelled = []
             for folder, images in by_folder(self._colour(self.tree.images)).items():
                 if self._labels_of(folder):
                     splits[split_mentioned(self.tree.parts(folder)) or UNSPLIT] += images
@@ -143,33 +144,31 @@ class _Reader:
                 bare.append(entry.image.name)
             elif labelled.setdefault(file, entry) is not entry:
                 raise UserError(f"{file} could label {labelled[file].image} or {entry.image}. Rename or remove one.")
-        notes = self._check_orphans(split, {file.parent for file in labelled})
+        folders = {file.parent for file in labelled}
+        orphans = self._orphans(folders)
         if not labelled and split != "test" and all(entry.found for entry in entries):
             raise UserError(
-                f"{self.source or self.tree.root}: no image of the '{split}' split has a label file. "
+                f"{self.source or self.tree.root}: the '{split}' split has no image with a label file. "
                 "The labels of images/a.jpg belong in labels/a.txt, or in a.txt beside it."
+                + (f" These match no image: {listing(orphans, 3)}." if orphans else "")
             )
         for entry, boxes in zip(labelled.values(), read_each(self._read_file, labelled), strict=True):
             entry.boxes.extend(boxes)
+        # Among the labels in use, an orphan means a missing image. Elsewhere it may be a leftover.
+        entries += [Entry(file, file, [], found=False) for file in orphans if not folders.isdisjoint(file.parents)]
+        notes = tally("Label files left out as they match no image", orphans)
         notes += tally(f"Images in '{split}' with no label file", bare)
         notes += tally(f"Polygons or rotated boxes in '{split}' replaced by the box around them", self.outlined)
         names = self.names or {int(box.name): box.name for entry in entries for box in entry.boxes}
         return Draft([Category(index, name) for index, name in names.items()], entries, notes, fractional=True)
 
-    def _check_orphans(self, split: str, folders: set[Path]) -> list[str]:
-        """Among the labels in use, an orphan means a missing image. Elsewhere it may be a leftover."""
+    def _orphans(self, folders: set[Path]) -> list[Path]:
+        """The label files, in the tree or in `folders`, that belong to no image."""
         for folder in self.image_folders:
             self._labels_of(folder)
         claimed = {file for files in self.label_files.values() for file in files.values()}
         texts = {*self.tree.labels(".txt"), *(file for folder in folders for file in folder.glob("[!.]*.txt"))}
-        orphans = sorted(filter(_holds_boxes, texts - claimed))
-        lost = [file for file in orphans if not folders or not folders.isdisjoint(file.parents)]
-        if lost and (folders or split != "test"):
-            raise UserError(
-                f"These label files match no image: {listing(lost, len(lost) if folders else 3)}. "
-                "Add the images, under the same names, or remove the files."
-            )
-        return tally("Label files left out as they match no image", orphans)
+        return sorted(filter(_holds_boxes, texts - claimed))
 
     def _read_file(self, path: Path) -> list[Box]:
         boxes = []

@@ -6,6 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+from vision.data.formats.draft import class_name
 from vision.data.formats.tree import (
     IMAGE_FOLDERS,
     LABEL_FOLDERS,
@@ -56,7 +57,7 @@ def class_names(tree: Tree, settings: dict[str, Any], source: Path | None) -> di
             raise UserError(f"{source}: class {index} has no name. Give it one, in quotes.")
     if names and settings.get("nc") not in (None, str(len(names))):
         raise UserError(f"{source}: 'nc' is {settings['nc']}, but {len(names)} classes are named. Make them agree.")
-    return {index: name.strip() for index, name in names.items()}
+    return {index: class_name(name) for index, name in names.items()}
 
 
 def _listed_names(tree: Tree) -> dict[int, str]:
@@ -76,7 +77,7 @@ def _listed_names(tree: Tree) -> dict[int, str]:
 
 def declared_splits(settings: dict[str, Any], source: Path | None) -> dict[str, list[str]]:
     """The folders or image lists of each split, as written."""
-    splits = defaultdict(list)
+    splits: dict[str, list[str]] = defaultdict(list)
     for key, value in settings.items():
         if (split := split_named(str(key))) and value:
             places = value if isinstance(value, list) else [value]
