@@ -1,0 +1,29 @@
+"""Viper-DETR: train, evaluate and ship transformer detectors."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from vision.errors import UserError
+from vision.structures import Detections
+
+if TYPE_CHECKING:
+    from vision.backbones import create_backbone
+    from vision.inference.evaluate import evaluate
+    from vision.inference.model import Model, load
+    from vision.training import train
+
+__all__ = ["Detections", "Model", "UserError", "create_backbone", "evaluate", "load", "train"]
+
+_LAZY = {  # so that `import vision` does not import torch
+    "Model": "vision.inference.model",
+    "create_backbone": "vision.backbones",
+    "evaluate": "vision.inference.evaluate",
+    "load": "vision.inference.model",
+    "train": "vision.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'vision' has no attribute '{name}'")
+    return getattr(import_module(_LAZY[name]), name)

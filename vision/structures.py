@@ -36,7 +36,7 @@ class Targets:
 class Predictions:
     """One set of scored boxes, in fp32."""
 
-    logits: Tensor  # [B, Q, classes]; the classic head appends a no-object column
+    logits: Tensor  # [B, Q, classes]
     boxes: Tensor  # [B, Q, 4] cx, cy, w, h in 0..1
 
 
@@ -45,9 +45,10 @@ class Output(Predictions):
     """What a detector returns: its final predictions and, in training, the other sets that carry a loss."""
 
     auxiliary: list[Predictions] = field(default_factory=list)  # earlier layers, matched one to one
+    softmax: bool = False  # the classes compete, with no-object last; otherwise each has its own sigmoid
     groups: int = 1  # the queries are this many equal runs, each matched alone
     dense: Predictions | None = None  # one proposal for each feature cell, matched one to many
-    cells: Tensor | None = None  # [S, 4] the cells of `dense`, as boxes
+    shapes: list[tuple[int, int]] = field(default_factory=list)  # the levels that those cells fill
     denoised: list[Predictions] = field(default_factory=list)  # each layer's denoising queries
     denoised_objects: Tensor | None = None  # [B, N] the object that each of them must restore, or -1
 
@@ -63,3 +64,22 @@ class Detections:
 
     def __len__(self) -> int:
         return len(self.names)
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """How images are resized for a model.
+
+    They are stretched to `size` square or, with `max_size`, scaled until the short side is `size` or the long one
+    `max_size`.
+    """
+
+    size: int
+    max_size: int | None = None
+    antialias: bool = True
+
+    def of(self, width: int, height: int) -> tuple[int, int]:
+        if self.max_size is None:
+            return self.size, self.size
+        scale = min(self.size / min(width, height), self.max_size / max(width, height))
+        return max(32, int(width * scale + 1e-6)), max(32, int(height * scale + 1e-6))

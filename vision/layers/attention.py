@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from vision.layers.masks import causal_mask
 
-_MOST_UNFUSED_SCORES = 1200**2  # for one head; past this, keeping the scores for the backward pass costs too much memory
+_MOST_UNFUSED_SCORES = 1200**2  # for one head; past this, keeping them for the backward pass costs too much memory
 
 
 def head_width(width: int, heads: int) -> int:

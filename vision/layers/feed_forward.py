@@ -32,7 +32,7 @@ class MLP(nn.Module):
     def __init__(self, *widths: int) -> None:
         super().__init__()
         self.hidden = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise(widths[:-1]))
-        self.out = Float32Linear(*widths[-2:])
+        self.out = Float32Linear(widths[-2], widths[-1])
 
     def forward(self, x: Tensor) -> Tensor:
         for layer in self.hidden:

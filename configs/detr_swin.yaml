@@ -1,0 +1,3 @@
+model:
+  backbone:
+    name: swin_tiny

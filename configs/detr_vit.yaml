@@ -1,0 +1,3 @@
+model:
+  backbone:
+    name: vit_small

@@ -1,0 +1,92 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+import vision
+from vision.cli import main
+
+TOOLS = Path(__file__).parents[2] / "tools"
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["viper-detr", *map(str, words)])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        printed = capsys.readouterr()
+        return exit.value.code, printed.out + printed.err
+
+    monkeypatch.chdir(tmp_path)
+    return run
+
+
+def test_with_no_data_it_trains_on_a_synthetic_sample(tiny, tmp_path):
+    words = [f"{key}={value}" for key, value in tiny.items()]
+    done = subprocess.run(
+        [sys.executable, TOOLS / "train.py", "detr_swin", *words], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert "synthetic" in done.stdout and "--data PATH" in done.stdout.splitlines()[-1] and "\x1b" not in done.stdout
+    assert (tmp_path / "datasets/sample/thermal").is_dir() and (tmp_path / "runs/detr_swin/best.safetensors").is_file()
+
+
+def test_evaluate(cli, trained, blocks, tmp_path):
+    code, printed = cli("evaluate", trained.best, "--data", blocks, "--precision", "fp32")
+    assert code == 0 and f"AP {trained.metrics['AP']:.3f}" in printed
+    assert json.loads((tmp_path / "runs/evaluate/metrics.json").read_text()) == trained.metrics
+
+
+def test_predict_keeps_equal_names_apart_and_leaves_its_inputs_alone(cli, trained, blocks, tmp_path):
+    for folder, image in (("a", "val4.png"), ("b", "val5.png")):
+        (tmp_path / folder).mkdir()
+        shutil.copy(blocks / "val" / image, tmp_path / folder / "x.png")
+    for _ in range(2):
+        assert cli("predict", trained.best, ".", "--out", ".")[0] == 0
+    rows = json.loads((tmp_path / "detections.json").read_text())
+    assert {row["file_name"] for row in rows} == {"a/x.png", "b/x.png"}
+    assert (tmp_path / "a/x.png").read_bytes() == (blocks / "val/val4.png").read_bytes()
+    assert Image.open(tmp_path / "b/x.png.boxes.jpg").size == (60, 240)
+
+    found = vision.load(trained.best).predict(tmp_path / "a/x.png")
+    x1, y1, x2, y2 = found.boxes[0]
+    expected = {"category_id": found.category_ids[0], "name": found.names[0], "score": found.scores[0]}
+    assert rows[0] == {"file_name": "a/x.png", "bbox": [x1, y1, x2 - x1, y2 - y1], **expected}
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train detr_swim", "Did you mean detr_swin"),
+        ("train detr_swin --data nowhere", "nowhere"),
+        ("train detr_swin train.epoch=1", "train.epochs"),
+        ("train detr_swin train.device=cuda:99", "no device"),
+        ("train detr_swin model.backbone.name=swin_tin", "swin_tiny"),
+        ("train detr_swin --data {data} model.backbone.windows=2", "only to our ViT"),
+        ("train detr_swin --data {data} --init gone.safetensors", "gone.safetensors does not exist"),
+        ("evaluate {model} --data {data} --split test", "test"),
+        ("predict {model} gone.jpg", "gone.jpg does not exist"),
+        ("predict {model} {data}/val/_annotations.coco.json", "cannot be read as an image"),
+    ],
+)
+def test_a_mistake_exits_with_2_and_leaves_no_run(cli, trained, blocks, tmp_path, command, message):
+    code, printed = cli(*command.format(model=trained.best, data=blocks).split())
+    assert code == 2 and message in printed and not (tmp_path / "runs").exists()
+
+
+def test_weights_that_cannot_be_downloaded(blocks, tmp_path):
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
+    command = [sys.executable, TOOLS / "train.py", "detr_swin", "--data", blocks]
+    done = subprocess.run(command, cwd=tmp_path, env=offline, capture_output=True, text=True)
+    assert done.returncode == 2 and "could not be downloaded" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_help_and_config_errors_do_not_import_torch():
+    script = "import sys, vision.cli, vision.training; assert 'torch' not in sys.modules"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

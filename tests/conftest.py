@@ -1,0 +1,124 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if "VIPER_DATA" not in os.environ:
+        pytest.skip("set VIPER_DATA to the folder of public test datasets")
+    return Path(os.environ["VIPER_DATA"])
+
+
+@pytest.fixture(scope="session")
+def tiny_swin(tmp_path_factory):
+    """The folder of a very small Swin with random weights, as timm saves one."""
+    import timm
+    import torch
+    from safetensors.torch import save_file
+
+    torch.manual_seed(0)
+    folder = tmp_path_factory.mktemp("tiny_swin")
+    name = "swin_tiny_patch4_window7_224"
+    model = timm.create_model(name, embed_dim=16, depths=(1, 2, 1, 1), num_heads=(1, 2, 2, 4), window_size=4)
+    save_file(model.state_dict(), folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps({"architecture": name, "pretrained_cfg": model.pretrained_cfg}))
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_vit(tmp_path_factory):
+    """The folder of a very small DINOv2 with random weights, as transformers saves one."""
+    import torch
+    from transformers import Dinov2Config, Dinov2Model
+
+    torch.manual_seed(0)
+    folder = tmp_path_factory.mktemp("tiny_vit")
+    config = Dinov2Config(hidden_size=32, num_hidden_layers=4, num_attention_heads=2, image_size=56)
+    Dinov2Model(config).save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text(json.dumps({"image_mean": [0.5] * 3, "image_std": [0.25] * 3}))
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny(tiny_swin):
+    """Overrides that make a run take seconds."""
+    return {
+        "model.backbone.name": tiny_swin,
+        "model.backbone.freeze": 0,
+        "model.head.width": 32,
+        "model.head.hidden": 64,
+        "model.head.queries": 20,
+        "data.size": 64,
+        "train.epochs": 1,
+        "train.batch_size": 4,
+        "train.backbone_lr": 1e-3,
+        "train.precision": "fp32",
+        "augment.start_size": 1,
+    }
+
+
+@pytest.fixture(scope="session")
+def make_blocks(tmp_path_factory):
+    """Makes COCO datasets of coloured blocks on noise. `classes` maps ids to colour names."""
+    import numpy as np
+    from PIL import Image, ImageDraw
+
+    def make(classes, train=8, val=4, sizes=((96, 64),), empty=0):
+        root, rng = tmp_path_factory.mktemp("blocks"), np.random.default_rng(0)
+        for split, count in (("train", train), ("val", val)):
+            (root / split).mkdir()
+            images, objects = [], []
+            for index in range(count):
+                width, height = sizes[index % len(sizes)]
+                image = Image.fromarray(rng.integers(90, 140, (height, width, 3), np.uint8))
+                for half in range(0 if index < empty else 2):
+                    w, h = int(width * rng.uniform(0.2, 0.4)), int(height * rng.uniform(0.25, 0.5))
+                    x, y = half * width // 2 + int(rng.integers(width // 2 - w)), int(rng.integers(height - h))
+                    category = int(rng.choice(list(classes)))
+                    ImageDraw.Draw(image).rectangle((x, y, x + w - 1, y + h - 1), classes[category])
+                    box = {"bbox": [x, y, w, h], "area": w * h, "iscrowd": 0, "category_id": category}
+                    objects.append({"id": len(objects) + 1, "image_id": 100 + index, **box})
+                image.save(root / split / f"{split}{index}.png")
+                images.append({"id": 100 + index, "file_name": f"{split}{index}.png", "width": width, "height": height})
+            categories = [{"id": key, "name": name} for key, name in classes.items()]
+            content = {"info": {}, "images": images, "annotations": objects, "categories": categories}
+            (root / split / "_annotations.coco.json").write_text(json.dumps(content))
+        return root
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def blocks(make_blocks):
+    """Wide and tall images, with sparse category ids."""
+    return make_blocks({1: "red", 23: "lime", 56: "blue"}, train=64, val=16, sizes=((240, 60), (60, 240)), empty=2)
+
+
+@pytest.fixture(scope="session")
+def trained(blocks, tiny, tmp_path_factory):
+    """A tiny run that has learned `blocks`."""
+    import vision
+
+    return vision.train("detr_swin", blocks, tmp_path_factory.mktemp("run"), overrides=tiny | {"train.epochs": 25})
+
+
+@pytest.fixture
+def make_targets():
+    import torch
+
+    from vision.structures import Targets
+
+    def make(counts, classes=3):
+        valid = torch.arange(max(1, *counts)) < torch.tensor(counts)[:, None]
+        boxes = torch.rand(*valid.shape, 4) * torch.tensor([0.6, 0.6, 0.3, 0.3]) + torch.tensor([0.2, 0.2, 0.05, 0.05])
+        return Targets(torch.randint(classes, valid.shape), boxes, valid, list(counts))
+
+    torch.manual_seed(0)
+    return make

@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from vision.data.augment import Augmentation, Sample
+from vision.data.dataset import open_dataset
+from vision.data.loader import Order, TrainingBatches
+from vision.data.resize import resize
+from vision.data.synthetic import generate_sample
+from vision.structures import Sizing
+
+AUGMENTATION = Augmentation(Sizing(64), flip=0.5, scale=(0.5, 2), crop=0.6, colour=0.3)
+
+
+def block(rng, label):
+    """A black image whose one object fills its box in the channel `label`."""
+    width, height = rng.integers(60, 200, 2)
+    x, y = rng.integers([width // 2, height // 2])
+    pixels = np.zeros((height, width, 3), np.uint8)
+    pixels[y : y + height // 2, x : x + width // 2, label] = 255
+    return Sample(pixels, np.array([[x, y, x + width // 2, y + height // 2]], float), np.array([label]))
+
+
+@given(st.integers(0, 2**31), st.booleans(), st.sampled_from([None, 400]), st.sampled_from([64, 96]))
+def test_boxes_follow_the_pixels(seed, mosaic, max_size, side):
+    rng = np.random.default_rng(seed)
+    samples = [
+        block(rng, 0),
+        block(rng, 1),
+        block(rng, 2),
+        Sample(np.zeros((9, 9, 3), np.uint8), np.zeros((0, 4)), np.zeros(0, int)),
+    ]
+    result = Augmentation(Sizing(96, max_size), 0.5, (0.5, 2), 0.6, 0)(samples if mosaic else samples[:1], side, rng)
+    assert result.pixels.shape == (side, side, 3)
+    for box, label in zip(result.boxes, result.labels, strict=True):
+        ys, xs = np.nonzero(result.pixels[..., label] > 127)
+        np.testing.assert_allclose(box, [xs.min(), ys.min(), xs.max() + 1, ys.max() + 1], atol=0.75)
+
+
+@given(st.integers(0, 2**31))
+def test_with_everything_off_training_sees_what_prediction_sees(seed):
+    sample = block(rng := np.random.default_rng(seed), 0)
+    result = Augmentation(Sizing(96), flip=0, scale=(1, 1), crop=1, colour=0)([sample], 96, rng)
+    assert (result.pixels == resize(sample.pixels, 96, 96)).all()
+
+
+@pytest.mark.parametrize("size", [(37, 20), (300, 410)])
+def test_resize_equals_pillow(size):
+    pixels = np.random.default_rng(0).integers(256, size=(100, 150, 3), dtype=np.uint8)
+    expected = np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR), int)
+    assert np.abs(resize(pixels, *size) - expected).max() <= 1
+
+
+def test_batches_depend_on_seed_epoch_and_index_alone(make_blocks):
+    split = open_dataset(make_blocks({1: "red"}, train=4)).splits["train"]
+
+    def drawn(seed, workers, batch):
+        orders = [Order(range(start, start + batch), 64, mosaic=0.5) for start in range(0, 8, batch)]
+        parts = [part for (part,) in TrainingBatches(split, AUGMENTATION, seed).stream(orders, workers)]
+        return torch.cat([part.images for part in parts]), [name for part in parts for name in part.names]
+
+    images, names = drawn(seed=0, workers=0, batch=4)
+    assert torch.equal(images, drawn(seed=0, workers=2, batch=2)[0])
+    assert not torch.equal(images, drawn(seed=1, workers=0, batch=4)[0])
+    assert len(set(names[:4])) == len(set(names[4:])) == 4 and len(images.unique(dim=0)) == 8
+
+
+def test_ignored_boxes_are_never_targets(make_blocks):
+    split = open_dataset(make_blocks({1: "red"}, train=2)).splits["train"]
+    split.ignored[1:] = True
+    (batch,) = TrainingBatches(split, Augmentation(Sizing(64), 0, (1, 1), 1, 0), seed=0)[Order(range(2), 64, 0)]
+    assert sorted(batch.targets.counts) == [0, 1]
+
+
+def test_the_sample_is_seeded_and_has_thermal_twins(tmp_path):
+    first, second = (generate_sample(tmp_path / name, train=6, val=2) for name in "ab")
+    assert all(path.read_bytes() == (second / path.relative_to(first)).read_bytes() for path in first.rglob("*.*"))
+    dataset = open_dataset(first)
+    train = dataset.splits["train"]
+    assert (len(train), len(dataset.splits["val"]), len(dataset.categories)) == (6, 2, 4)
+    assert train.path(0).parent.name == "visible" and (first / "thermal" / train.path(0).name).is_file()

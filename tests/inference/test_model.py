@@ -1,0 +1,79 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+import vision
+from vision.boxes import to_centres
+from vision.hardware import Hardware
+from vision.structures import Category, Output, Sizing
+
+
+@pytest.fixture(scope="module")
+def model(trained):
+    return vision.load(trained.best)
+
+
+def assert_same(found, expected):
+    for name, value in vars(expected).items():
+        np.testing.assert_array_equal(getattr(found, name), value)
+
+
+def test_an_image_gives_the_same_alone_in_a_batch_and_in_any_form(model, blocks, tmp_path):
+    paths = sorted((blocks / "val").glob("*.png"))
+    alone = model.predict(paths[9], threshold=0)
+    assert_same(model.predict(paths, threshold=0)[9], alone)
+
+    image, exif = Image.open(paths[9]), Image.Exif()
+    exif[0x0112] = 6
+    image.rotate(90, expand=True).save(tmp_path / "turned.png", exif=exif)
+    for source in (str(paths[9]), image, np.asarray(image), tmp_path / "turned.png"):
+        assert_same(model.predict(source, threshold=0), alone)
+    assert model.predict([]) == []
+
+
+def test_each_query_gives_one_box_with_its_original_id(model, blocks):
+    found = model.predict(blocks / "val/val5.png", threshold=0)
+    assert len(np.unique(found.boxes, axis=0)) == len(found) <= 20
+    assert set(zip(found.category_ids, found.names, strict=True)) <= {(1, "red"), (23, "lime"), (56, "blue")}
+    assert (np.diff(found.scores) <= 0).all()
+
+
+class BrightBox(torch.nn.Module):
+    """Measures the one bright rectangle in its input, to a fraction of a pixel."""
+
+    def forward(self, images):
+        edges = []
+        for profile in (images[0, 0].amax(0) / 255, images[0, 0].amax(1) / 255):
+            middle = (profile * (torch.arange(len(profile)) + 0.5)).sum() / profile.sum()
+            edges.append(torch.stack([middle - profile.sum() / 2, middle + profile.sum() / 2]) / len(profile))
+        return Output(torch.ones(1, 1, 1), to_centres(torch.stack(edges).T.reshape(1, 1, 4)))
+
+
+@pytest.mark.parametrize("sizing", [Sizing(448), Sizing(300, 500)])
+@pytest.mark.parametrize("size", [(1920, 1080), (333, 1001)])
+def test_boxes_survive_resizing_and_the_way_back(sizing, size):
+    pixels = np.zeros((size[1], size[0]), np.uint8)
+    pixels[701:950, 123:310] = 255
+    found = vision.Model(BrightBox(), [Category(1, "box")], sizing, Hardware.choose("cpu")).predict(pixels)
+    np.testing.assert_allclose(found.boxes, [[123, 701, 310, 950]], atol=0.5)
+
+
+def test_pycocotools_confirms_the_written_results(model, blocks, tmp_path):
+    metrics = vision.evaluate(model, blocks, out=tmp_path)
+    truth = COCO(blocks / "val/_annotations.coco.json")
+    oracle = COCOeval(truth, truth.loadRes(str(tmp_path / "results.json")), "bbox")
+    oracle.evaluate(), oracle.accumulate(), oracle.summarize()
+    assert metrics["AP"] == pytest.approx(oracle.stats[0], abs=1e-9) and metrics["APl"] is None
+    assert json.loads((tmp_path / "metrics.json").read_text()) == metrics
+
+
+def test_classes_are_matched_by_name_and_unknown_ones_are_named(model, make_blocks, capsys):
+    per_class = vision.evaluate(model, make_blocks({1: "blue", 2: "yellow"}, val=8, sizes=((240, 60),)))["per_class"]
+    assert per_class["blue"] > 0.3 and per_class["yellow"] == 0 and "score 0: yellow" in capsys.readouterr().out
+    with pytest.raises(vision.UserError, match="knows none"):
+        vision.evaluate(model, make_blocks({1: "yellow"}))

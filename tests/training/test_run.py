@@ -1,0 +1,73 @@
+import json
+import shutil
+
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+
+import vision
+from vision.config import load_config
+
+
+def records(run, kind):
+    lines = map(json.loads, (run.folder / "log.jsonl").read_text().splitlines())
+    return [line for line in lines if line["kind"] == kind]
+
+
+def test_a_tiny_model_learns(trained):
+    assert trained.metrics["AP50"] > 0.9 and trained.metrics["AP"] > 0.5
+    assert trained.metrics["AP"] == max(record["AP"] for record in records(trained, "val"))
+
+
+@pytest.mark.parametrize("shape", [(240, 60), (60, 240)])
+def test_wide_and_tall_images_both_learn(trained, make_blocks, shape):
+    assert vision.evaluate(trained.best, make_blocks({7: "red", 8: "blue"}, val=12, sizes=[shape]))["AP50"] > 0.85
+
+
+def test_the_run_folder_is_complete(trained):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    assert load_config(trained.folder / "config.yaml").train.epochs == 25
+    assert json.loads((trained.folder / "metrics.json").read_text()) == trained.metrics
+    assert all(Image.open(trained.folder / name).width > 500 for name in ("curves.png", "predictions.jpg"))
+    assert {"train/loss", "val/AP"} <= set(
+        EventAccumulator(str(trained.folder / "tensorboard")).Reload().Tags()["tensors"]
+    )
+
+
+def test_a_new_run_never_overwrites_an_old_one(make_blocks, tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = make_blocks({0: "red", 1: "blue"})
+    first, second = (vision.train("detr_swin", data, overrides=tiny | {"data.workers": n}) for n in (0, 2))
+    assert (first.folder.name, second.folder.name) == ("detr_swin", "detr_swin-2")
+    torch.testing.assert_close(load_file(first.best), load_file(second.best), atol=0, rtol=0)
+    with pytest.raises(vision.UserError, match="already holds"):
+        vision.train("detr_swin", data, first.folder, overrides=tiny)
+    with pytest.raises(vision.UserError, match="already holds"):
+        vision.evaluate(first.best, data, out=first.folder)
+
+
+def test_one_class_with_ten_queries_and_no_validation_split(make_blocks, tiny, tmp_path, capsys):
+    data = make_blocks({3: "red"}, train=48)
+    shutil.rmtree(data / "val")
+    run = vision.train("detr_swin", data, tmp_path, overrides=tiny | {"model.head.queries": 10, "train.epochs": 15})
+    assert "held out" in capsys.readouterr().out.lower() and run.metrics["AP50"] > 0.7
+    assert set(vision.load(run.best).predict(data / "train/train0.png").category_ids) == {3}
+
+
+def test_more_objects_than_queries_is_reported(make_blocks, tiny, tmp_path, capsys):
+    vision.train("detr_swin", make_blocks({1: "red"}), tmp_path, overrides=tiny | {"model.head.queries": 1})
+    assert "set model.head.queries=2 or more" in capsys.readouterr().out
+
+
+def test_early_stopping(make_blocks, tiny, tmp_path):
+    frozen = {"train.lr": 1e-20, "train.backbone_lr": 1e-20, "train.patience": 2, "train.validate_every": 1}
+    run = vision.train("detr_swin", make_blocks({1: "red"}), tmp_path, overrides=tiny | frozen | {"train.epochs": 50})
+    assert [record["epoch"] for record in records(run, "val")] == [1, 2, 3]
+
+
+def test_a_budget_too_small_for_anything_still_gives_a_model(make_blocks, tiny, tmp_path):
+    settings = tiny | {"train.epochs": 999, "train.minutes": 0.001}
+    run = vision.train("detr_swin", make_blocks({1: "red"}), tmp_path, overrides=settings)
+    assert [record["step"] for record in records(run, "val")] == [1] and run.best.is_file()

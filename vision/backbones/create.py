@@ -1,0 +1,120 @@
+"""From a name to a backbone with its weights."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from vision.backbones.base import Backbone
+from vision.backbones.published import read_backbone
+from vision.backbones.pyramid import SimplePyramid
+from vision.backbones.swin import Swin
+from vision.backbones.timm_model import TimmBackbone
+from vision.backbones.vit import ViT
+from vision.errors import UserError, suggestion
+from vision.model_format import is_model_file, read_model_file
+from vision.state_dicts import StateDict, load_exactly
+
+
+def _swin(width: int, third_depth: int) -> dict[str, Any]:
+    return {
+        "kind": "swin",
+        "width": width,
+        "depths": [2, 2, third_depth, 2],
+        "heads": [width // 32 << i for i in range(4)],
+    }
+
+
+def _dinov2(width: int, depth: int) -> dict[str, Any]:
+    shape = {"width": width, "depth": depth, "heads": width // 64}
+    return {"kind": "vit", **shape, "patch": 14, "grid": 37, "layer_scale": 1.0, "antialias": False}
+
+
+PRESETS: dict[str, tuple[str, dict[str, Any]]] = {  # name -> its weights, and its spec for use without them
+    "swin_tiny": ("timm/swin_tiny_patch4_window7_224.ms_in1k", _swin(96, 6)),
+    "swin_small": ("timm/swin_small_patch4_window7_224.ms_in22k_ft_in1k", _swin(96, 18)),
+    "swin_base": ("timm/swin_base_patch4_window7_224.ms_in22k_ft_in1k", _swin(128, 18)),
+    "swin_large": ("timm/swin_large_patch4_window7_224.ms_in22k_ft_in1k", _swin(192, 18)),
+    "vit_tiny": (
+        "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k",
+        {"kind": "vit", "width": 192, "depth": 12, "heads": 3, "mean": [0.5] * 3, "std": [0.5] * 3},
+    ),
+    "vit_small": ("facebook/dinov2-small", _dinov2(384, 12)),
+    "vit_base": ("facebook/dinov2-base", _dinov2(768, 12)),
+    "vit_large": ("facebook/dinov2-large", _dinov2(1024, 24)),
+}
+_KINDS: dict[str, type[Backbone]] = {"swin": Swin, "vit": ViT, "timm": TimmBackbone}
+
+
+def create_backbone(
+    name: str | Path,
+    pretrained: bool = True,
+    *,
+    strides: Sequence[int] | None = None,
+    drop_path: float = 0.0,
+    windows: int | None = None,
+    checkpointing: bool = False,
+) -> Backbone:
+    """`name` is a preset, a timm model, the hub id or folder of a Swin or ViT, or one of our model files.
+
+    `strides` picks the maps to return: by default all from 4 up, or those that a model file was trained with.
+    `windows` cuts a ViT's attention into that many windows each way, in all but every third block.
+    """
+    name, options = str(name), {"strides": strides and list(strides), "windows": windows}
+    options = {key: value for key, value in options.items() if value is not None}
+    if is_model_file(name):
+        description, tensors = read_model_file(Path(name))
+        backbone = build_backbone(description["backbone"] | options, drop_path)
+        if pretrained:
+            own = {key.removeprefix("backbone."): t for key, t in tensors.items() if key.startswith("backbone.")}
+            load_exactly(backbone, _without_later_stages(own, backbone), name)
+    elif name in PRESETS and not pretrained:
+        backbone = build_backbone(PRESETS[name][1] | options, drop_path)
+    elif name in PRESETS or "/" in name or Path(name).is_dir():
+        source = PRESETS[name][0] if name in PRESETS else name
+        spec, tensors = read_backbone(source)
+        backbone = build_backbone(spec | options, drop_path)
+        if pretrained:
+            body = backbone.body if isinstance(backbone, SimplePyramid) else backbone
+            load_exactly(body, _without_later_stages(tensors, body), source)
+    else:
+        _check_timm_name(name)
+        backbone = build_backbone({"kind": "timm", "name": name} | options, drop_path, pretrained=pretrained)
+    if checkpointing:
+        backbone.set_checkpointing(True)
+    return backbone
+
+
+def build_backbone(spec: dict[str, Any], drop_path: float = 0.0, **extra: Any) -> Backbone:
+    """The network that `spec` describes. It needs no download."""
+    arguments = dict(spec)
+    kind, mean, std = arguments.pop("kind"), arguments.pop("mean", None), arguments.pop("std", None)
+    if "windows" in spec and kind != "vit":
+        raise UserError("`windows` applies only to our ViT. Remove it for this backbone.")
+    if kind == "vit":
+        arguments.pop("strides", None)  # they are the pyramid's
+    backbone = _KINDS[kind](**arguments, drop_path=drop_path, **extra)
+    if mean and std:
+        backbone.mean, backbone.std = tuple(mean), tuple(std)
+    if backbone.plain and "outputs" not in spec:
+        backbone = SimplePyramid(backbone, spec.get("strides"))
+    backbone.spec = spec | {"mean": list(backbone.mean), "std": list(backbone.std)}
+    return backbone
+
+
+def _without_later_stages(tensors: StateDict, backbone: Backbone) -> StateDict:
+    """A Swin that stops before stride 32 has no use for the rest."""
+    unused = (
+        tuple(f"layers.{stage}." for stage in range(len(backbone.stages()), 4)) if isinstance(backbone, Swin) else ()
+    )
+    return {key: tensor for key, tensor in tensors.items() if not key.startswith(unused)}
+
+
+def _check_timm_name(name: str) -> None:
+    import timm  # slow to import, and our own backbones do without it
+
+    if not (timm.is_model(name) and ("." not in name or name in timm.list_pretrained())):
+        known = [*PRESETS, *(timm.list_pretrained() if "." in name else timm.list_models())]
+        raise UserError(
+            f"There is no backbone '{name}'.{suggestion(name, known)} "
+            f"Use one of {', '.join(PRESETS)}, a timm model's name, or a hub id or folder."
+        )

@@ -1,0 +1,107 @@
+"""Any timm model with feature maps, as a backbone."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vision.backbones.base import Backbone, chosen_strides
+from vision.errors import UserError
+
+_ANY_SIZE_OPTIONS = ({"dynamic_img_size": True, "dynamic_img_pad": True}, {"strict_img_size": False})  # ViTs, Swins
+_PROBE_SIZE = (64, 96)
+
+
+class TimmBackbone(Backbone):
+    """Batch norm keeps its stored statistics in training: detection batches are too small to estimate them."""
+
+    def __init__(
+        self, name: str, strides: Sequence[int] | None = None, drop_path: float = 0.0, pretrained: bool = False
+    ) -> None:
+        super().__init__()
+        any_size, self._only_size = _size_options(name)
+        options = any_size | ({"drop_path_rate": drop_path} if drop_path else {})
+        offered = _create(name, **options).feature_info
+        reductions = offered.reduction()
+        self.plain = len(set(reductions)) == 1
+        if self.plain:
+            self.strides = reductions[-1:]
+        else:
+            self.strides = chosen_strides(strides, sorted({stride for stride in reductions if stride >= 4}))
+        last_at_stride = dict(zip(reductions, offered.out_indices, strict=True))
+        indices = [last_at_stride[stride] for stride in self.strides]
+        self.model = _create(name, pretrained=pretrained, out_indices=indices, **options)
+        self.channels = self.model.feature_info.channels()
+        self.mean, self.std = self.model.pretrained_cfg["mean"], self.model.pretrained_cfg["std"]
+        self._multiple = 4 if any_size and not self.plain else 1  # a Swin takes only whole patches
+        self.train()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for module in self.modules():
+            if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                module.eval()
+        return self
+
+    def set_checkpointing(self, enabled: bool) -> None:
+        getattr(self.model, "model", self.model).set_grad_checkpointing(enabled)
+
+    def stages(self) -> list[list[nn.Module]]:
+        """A stage ends with each module that gives a map at stride 4 or more."""
+        modules = [info["module"] for info in self.model.feature_info.info if info["reduction"] >= 4]
+        ends = [module.replace("_", ".") + "." for module in modules]  # timm flattens `layers.0` to `layers_0`
+        stages, inside = [nn.ParameterList()], None
+        for name, parameter in self.model.named_parameters():
+            path = name.removeprefix("model.").replace("_", ".")
+            if inside and not path.startswith(inside) and len(stages) < len(ends):
+                stages.append(nn.ParameterList())
+            inside = next((end for end in ends if path.startswith(end)), None)
+            stages[-1].append(parameter)
+        return [[stage] for stage in stages]
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        height, width = images.shape[2:]
+        if self._only_size:
+            images = F.interpolate(images, self._only_size, mode="bilinear", antialias=True)
+        elif height % self._multiple or width % self._multiple:
+            images = F.pad(images, (0, -width % self._multiple, 0, -height % self._multiple))
+        maps = list(self.model(images))
+        if getattr(self.model, "output_fmt", "NCHW") == "NHWC":
+            maps = [level.permute(0, 3, 1, 2) for level in maps]
+        if self._only_size:  # keep the promise of `strides`
+            sizes = [(-(-height // stride), -(-width // stride)) for stride in self.strides]
+            maps = [F.interpolate(level, size, mode="bilinear") for level, size in zip(maps, sizes, strict=True)]
+        return maps
+
+
+def _size_options(name: str) -> tuple[dict[str, Any], tuple[int, int] | None]:
+    """The options that free a model from its input size or, if there are none, that size."""
+    import timm  # slow to import, and our own backbones do without it
+
+    published: Any = timm.get_pretrained_cfg(name)
+    if not getattr(published, "fixed_input_size", False):
+        return {}, None
+    for options in _ANY_SIZE_OPTIONS:
+        # Some models refuse an option that they lack, and others ignore it, so only a trial tells.
+        with suppress(UserError, AssertionError, RuntimeError), torch.no_grad():
+            _create(name, **options).eval()(torch.zeros(1, 3, *_PROBE_SIZE))
+            return dict(options), None
+    _, height, width = published.input_size
+    logging.getLogger(__name__).warning(f"{name} runs only at {width}x{height}, so it sees images resized to that.")
+    return {}, (height, width)
+
+
+def _create(name: str, **options: Any) -> Any:
+    import timm
+
+    try:
+        return timm.create_model(name, features_only=True, **options)
+    except Exception as error:  # timm passes on whatever the model's class or the hub raises
+        raise UserError(
+            f"timm could not make {name} as a backbone ({error}). "
+            "Check the connection if its weights have to be downloaded, or choose another model."
+        ) from None

@@ -1,0 +1,46 @@
+"""The only place where a model's config becomes objects."""
+
+from typing import Any
+
+from torch import nn
+
+from vision.backbones import Backbone, build_backbone, create_backbone
+from vision.config import ClassicHeadConfig, ModelConfig
+from vision.detr.classic_head import ClassicHead
+from vision.detr.deformable_head import DeformableHead
+from vision.detr.detector import Detector
+from vision.detr.necks import C2fNeck, DeformableEncoder, LinearNeck, PyramidNeck
+
+_NECKS = {"pyramid": PyramidNeck, "linear": LinearNeck, "c2f": C2fNeck}
+_DEFAULT_STRIDES = {"deformable": [8, 16, 32], "classic": [32]}
+_ENCODER_POINTS = 4
+
+
+def build_detector(config: ModelConfig, classes: int, backbone_spec: dict[str, Any] | None = None) -> Detector:
+    """Given `backbone_spec`, the backbone is built from it without weights, for a checkpoint to fill."""
+    backbone = _backbone(config, backbone_spec)
+    head, options = config.head, config.head.model_dump(exclude={"name"})
+    neck_options = config.neck.model_dump(include={"blocks", "eps"}, exclude_none=True)
+    neck: Any = _NECKS[config.neck.name](backbone.channels, head.width, **neck_options)
+    encoder: nn.Module = nn.Identity()
+    if layers := config.neck.encoder_layers:
+        encoder = DeformableEncoder(head.width, neck.levels, layers, head.heads, head.hidden, _ENCODER_POINTS)
+    if isinstance(head, ClassicHeadConfig):
+        return Detector(backbone, neck, encoder, ClassicHead(classes, **options))
+    return Detector(backbone, neck, encoder, DeformableHead(classes, neck.levels, **options))
+
+
+def _backbone(model: ModelConfig, spec: dict[str, Any] | None) -> Backbone:
+    config = model.backbone
+    if spec is None:
+        strides = config.strides or _DEFAULT_STRIDES[model.head.name]
+        backbone = create_backbone(
+            config.name, config.pretrained, strides=strides, drop_path=config.drop_path, windows=config.windows
+        )
+    else:
+        backbone = build_backbone(spec, config.drop_path)
+    if config.checkpointing:
+        backbone.set_checkpointing(True)
+    if config.freeze:
+        backbone.freeze(None if config.freeze == "all" else config.freeze)
+    return backbone

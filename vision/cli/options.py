@@ -1,0 +1,11 @@
+"""Arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+ModelSource = Annotated[str, Argument(help="A best.safetensors, or the hub id or folder of a DETR or RF-DETR.")]
+Out = Annotated[Path | None, Option(help="Where to write.", show_default="a new folder under runs/")]
+Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Precision = Annotated[str, Option(help="auto, fp32, bf16 or fp16.")]

@@ -1,0 +1,22 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import vision
+from vision.cli.options import Out
+
+
+def train(
+    config: Annotated[str, Argument(help="A YAML file, or a shipped config's name such as detr_swin.")],
+    settings: Annotated[list[str] | None, Argument(help="key=value overrides, such as train.minutes=10.")] = None,
+    data: Annotated[
+        Path | None, Option(help="A COCO, Pascal VOC or YOLO dataset.", show_default="a synthetic sample")
+    ] = None,
+    out: Out = None,
+    init: Annotated[str | None, Option(help="Start from this model file, hub id or folder.")] = None,
+) -> None:
+    """Train a detector."""
+    from vision.config.files import parse_overrides
+
+    vision.train(config, data, out, init, parse_overrides(settings or []))

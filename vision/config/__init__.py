@@ -1,0 +1,14 @@
+"""The typed config."""
+
+from vision.config.files import load_config, validated
+from vision.config.schema import ClassicHeadConfig, Config, DeformableHeadConfig, ModelConfig, TrainConfig
+
+__all__ = [
+    "ClassicHeadConfig",
+    "Config",
+    "DeformableHeadConfig",
+    "ModelConfig",
+    "TrainConfig",
+    "load_config",
+    "validated",
+]

@@ -1,0 +1,164 @@
+"""Every setting, with its type, range and default. docs/configuration.md explains them."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    Tag,
+    model_validator,
+)
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+ProperFraction = Annotated[float, Field(ge=0, lt=1)]
+PositiveFraction = Annotated[float, Field(gt=0, le=1)]
+Side = Annotated[int, Field(ge=32, le=8192)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def _require(holds: object, remedy: str) -> None:
+    if not holds:
+        raise ValueError(remedy)
+
+
+class BackboneConfig(Section):
+    name: str = "swin_tiny"
+    pretrained: bool = True
+    strides: list[PositiveInt] | None = None
+    windows: PositiveInt | None = None
+    freeze: NonNegativeInt | Literal["all"] = 0
+    drop_path: ProperFraction = 0.0
+    checkpointing: bool = False
+
+
+class NeckConfig(Section):
+    name: Literal["pyramid", "linear", "c2f"] = "pyramid"
+    blocks: PositiveInt | None = None
+    eps: PositiveFloat | None = None
+    encoder_layers: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _options_apply(self) -> Self:
+        _require(self.name != "linear" or not (self.blocks or self.eps), "the linear neck has no blocks and no eps")
+        return self
+
+
+class _HeadConfig(Section):
+    width: Annotated[int, Field(gt=0, multiple_of=4)] = 128
+    queries: PositiveInt = 300
+    layers: PositiveInt = 2
+    heads: PositiveInt = 4
+    hidden: PositiveInt = 512
+    dropout: ProperFraction = 0.0
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        for key, heads in self:
+            if key.endswith("heads"):
+                _require(self.width % heads == 0, f"width ({self.width}) must be a multiple of {key} ({heads})")
+        return self
+
+
+class DeformableHeadConfig(_HeadConfig):
+    name: Literal["deformable"] = "deformable"
+    cross_heads: PositiveInt = 8
+    points: PositiveInt = 4
+    dense: bool = True
+    refine: bool = True
+    groups: PositiveInt = 1
+    denoising: Annotated[int, Field(ge=0, multiple_of=2)] = 0
+
+    @model_validator(mode="after")
+    def _groups_fit(self) -> Self:
+        _require(self.groups == 1 or not (self.dense or self.denoising), "groups need dense: false and denoising: 0")
+        return self
+
+
+class ClassicHeadConfig(_HeadConfig):
+    name: Literal["classic"] = "classic"
+    encoder_layers: NonNegativeInt = 2
+
+
+def _head_name(head: Any) -> Any:
+    return head.get("name", "deformable") if isinstance(head, dict) else getattr(head, "name", None)
+
+
+class ModelConfig(Section):
+    backbone: BackboneConfig = BackboneConfig()
+    neck: NeckConfig = NeckConfig()
+    head: Annotated[
+        Annotated[DeformableHeadConfig, Tag("deformable")] | Annotated[ClassicHeadConfig, Tag("classic")],
+        Discriminator(_head_name, custom_error_type="head", custom_error_message="name must be deformable or classic"),
+    ] = DeformableHeadConfig()
+
+
+class DataConfig(Section):
+    path: str | None = None
+    size: Side = 448
+    max_size: Side | None = None
+    antialias: bool = True
+    holdout: Annotated[float, Field(gt=0, lt=1)] = 0.15
+    workers: NonNegativeInt | None = None
+
+    @model_validator(mode="after")
+    def _sides_in_order(self) -> Self:
+        _require(self.max_size is None or self.max_size >= self.size, "max_size must be at least size")
+        return self
+
+
+class AugmentConfig(Section):
+    flip: Fraction = 0.5
+    scale: tuple[Annotated[float, Field(ge=0.05)], Annotated[float, Field(le=20)]] = (0.8, 1.25)
+    crop: PositiveFraction = 0.8
+    colour: Fraction = 0.2
+    mosaic: Fraction = 0.3
+    mosaic_until: Fraction = 0.8
+    start_size: PositiveFraction = 1.0
+
+    @model_validator(mode="after")
+    def _scales_in_order(self) -> Self:
+        _require(self.scale[0] <= self.scale[1], "scale must be [smallest, largest]")
+        return self
+
+
+class TrainConfig(Section):
+    epochs: PositiveInt = 50
+    minutes: PositiveFloat | None = None
+    batch_size: PositiveInt = 2
+    accumulate: PositiveInt = 1
+    muon: bool = True
+    lr: PositiveFloat = 2e-3
+    backbone_lr: PositiveFloat = 2e-4
+    layer_decay: PositiveFraction = 0.9
+    weight_decay: NonNegativeFloat = 0.05
+    warmup: ProperFraction = 0.03
+    decay: PositiveFraction = 0.6
+    clip: PositiveFloat | None = 1.0
+    ema: Fraction = 0.03
+    validate_every: PositiveInt | None = None
+    patience: PositiveInt | None = 20
+    device: str = "auto"
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        _require(self.accumulate <= self.batch_size, "accumulate splits the batch, so it cannot exceed batch_size")
+        return self
+
+
+class Config(Section):
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    init: str | None = None
+    model: ModelConfig = ModelConfig()
+    data: DataConfig = DataConfig()
+    augment: AugmentConfig = AugmentConfig()
+    train: TrainConfig = TrainConfig()

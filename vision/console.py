@@ -1,0 +1,43 @@
+"""What the user sees while work goes on: a live bar on a terminal, plain lines elsewhere."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+_SECONDS_BETWEEN_LINES = 30
+
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)  # users' names stay text
+
+
+def say(message: str) -> None:
+    console.print(message)
+
+
+def clock(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}" if minutes >= 60 else f"{minutes}:{seconds:02}"
+
+
+@contextmanager
+def progress(title: str) -> Iterator[Callable[[float, str], None]]:
+    """Yields a function that takes the share done, from 0 to 1, and a few words on the state."""
+    columns = TextColumn(title), BarColumn(), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
+    started = printed = time.monotonic()
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal, refresh_per_second=2
+    ) as bar:
+        task = bar.add_task("", total=1)
+
+        def update(done: float, state: str) -> None:
+            nonlocal printed
+            now = time.monotonic()
+            state = f"{state}  ETA {clock((now - started) * (1 - done) / max(done, 1e-9))}"
+            bar.update(task, completed=done, description=state)
+            if bar.disable and now - printed >= _SECONDS_BETWEEN_LINES:
+                printed = now
+                say(f"{title} {done:4.0%}  {state}")
+
+        yield update

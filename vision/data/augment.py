@@ -1,0 +1,78 @@
+"""Augmentation. Flip, crop, scale and mosaic together cost one resize of only the pixels that are kept."""
+
+import os
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from vision.data.resize import resize
+from vision.structures import Sizing
+
+os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")  # or the import makes a web request
+import albumentations
+
+_BACKGROUND = 114
+_LEAST_VISIBLE = 0.25  # of a box's area; with less in view it is no longer a fair example
+
+
+@dataclass
+class Sample:
+    pixels: np.ndarray  # [H, W, 3] uint8
+    boxes: np.ndarray  # [N, 4] x1, y1, x2, y2 in pixels
+    labels: np.ndarray  # [N]
+
+
+class Augmentation:
+    """`flip` is a chance, `scale` a range of zoom, `crop` the least share of a side kept, and `colour` a strength."""
+
+    def __init__(self, sizing: Sizing, flip: float, scale: tuple[float, float], crop: float, colour: float) -> None:
+        self.sizing, self.flip, self.scale, self.crop = sizing, flip, scale, crop
+        jitter = albumentations.ColorJitter(colour, colour, colour, min(colour / 10, 0.5), p=1)
+        self.recolour = albumentations.Compose([jitter], strict=True) if colour else None
+
+    def __call__(self, samples: list[Sample], side: int, rng: np.random.Generator) -> Sample:
+        """A square of `side` pixels from one sample, or a mosaic of four."""
+        canvas = np.full((side, side, samples[0].pixels.shape[2]), _BACKGROUND, np.uint8)
+        tiles = [(0, 0, side, side)]
+        if len(samples) == 4:
+            x, y = rng.integers(side * 3 // 10, side * 7 // 10, 2)
+            tiles = [(0, 0, x, y), (x, 0, side, y), (0, y, x, side), (x, y, side, side)]
+
+        boxes, labels = [], []
+        for sample, (left, top, right, bottom) in zip(samples, tiles, strict=True):
+            placed, kept = self._paint(sample, canvas[top:bottom, left:right], side / self.sizing.size, rng)
+            boxes.append(placed[kept] + np.array([left, top, left, top]))
+            labels.append(sample.labels[kept])
+        if self.recolour:
+            self.recolour.set_random_seed(int(rng.integers(2**32)))
+            canvas[..., :3] = self.recolour(image=canvas[..., :3])["image"]
+        return Sample(canvas, np.concatenate(boxes), np.concatenate(labels))
+
+    def _paint(
+        self, sample: Sample, tile: np.ndarray, zoom: float, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Draw a random view of the sample on `tile`. Returns its boxes there, and which are still in view."""
+        source, room = np.array(sample.pixels.shape[1::-1]), np.array(tile.shape[1::-1])  # width, height
+        zoom *= np.exp(rng.uniform(*np.log(self.scale)))
+        scale = zoom * np.array(self.sizing.of(*source)) / source / rng.uniform(self.crop, 1, 2)
+        taken = np.minimum(source, np.ceil(room / scale - 1e-6)).astype(int)
+        drawn = np.clip(np.round(taken * scale), 1, room).astype(int)
+        start, at = rng.integers(source - taken + 1), rng.integers(room - drawn + 1)
+
+        view = sample.pixels[start[1] : start[1] + taken[1], start[0] : start[0] + taken[0]]
+        view = resize(view, drawn[0], drawn[1], self.sizing.antialias)
+        whole = (sample.boxes - np.tile(start, 2)) * np.tile(drawn / taken, 2)
+        if rng.random() < self.flip:
+            view = cv2.flip(view, 1)
+            whole[:, [0, 2]] = drawn[0] - whole[:, [2, 0]]
+        tile[at[1] : at[1] + drawn[1], at[0] : at[0] + drawn[0]] = view
+
+        visible = whole.clip(0, np.tile(drawn, 2))
+        # An object too big for the tile stays, or the model would learn to call its middle background.
+        enough = _LEAST_VISIBLE * np.minimum(_areas(whole), drawn.prod())
+        return visible + np.tile(at, 2), _areas(visible) >= enough
+
+
+def _areas(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[:, 2:] - boxes[:, :2]).prod(1)

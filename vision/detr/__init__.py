@@ -1,0 +1,1 @@
+"""Necks, heads, matching and losses."""

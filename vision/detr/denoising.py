@@ -1,0 +1,53 @@
+"""Contrastive denoising (DINO, Zhang et al., 2022) on a fixed budget of queries."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from vision.boxes import to_centres, to_corners
+from vision.structures import Targets
+
+_LABEL_NOISE = 0.25
+_LEAST_SIDE = 1e-4
+
+
+@dataclass
+class Noised:
+    content: Tensor  # [B, N, width]
+    boxes: Tensor  # [B, N, 4]
+    objects: Tensor  # [B, N] the object that each query must restore, or -1 for background
+    mask: Tensor  # [B, Q + N, Q + N] for self-attention, with the ordinary queries first
+
+
+class Denoiser(nn.Module):
+    """Makes pairs of queries from true boxes: one a little off, to be restored, and one far off, to be rejected.
+
+    The pairs go round an image's objects in random order, so a crowded image gives a sample of its objects and a
+    sparse one gives each many times. Each round is hidden from the others and from the ordinary queries.
+    """
+
+    def __init__(self, width: int, classes: int, queries: int) -> None:
+        super().__init__()
+        self.queries = queries
+        self.labels = nn.Embedding(classes, width)
+
+    def forward(self, targets: Targets, ordinary: int) -> Noised:
+        slots = torch.arange(self.queries, device=targets.boxes.device)
+        pair, far = slots // 2, slots % 2 == 1
+        counts = targets.valid.sum(1, keepdim=True)
+        order = torch.rand_like(targets.boxes[..., 0]).masked_fill(~targets.valid, 2).argsort(1)
+        objects = order.gather(1, pair % counts.clamp(min=1))  # [B, N]
+
+        labels = targets.labels.gather(1, objects)
+        swapped = torch.rand(labels.shape, device=labels.device) < _LABEL_NOISE
+        labels = torch.where(swapped, torch.randint_like(labels, self.labels.num_embeddings), labels)
+
+        boxes = targets.boxes.gather(1, objects[..., None].expand(-1, -1, 4))
+        noise = (torch.rand_like(boxes) + far[:, None]) * (2 * torch.randint_like(boxes, 2) - 1)
+        boxes = to_centres((to_corners(boxes) + noise * boxes[..., 2:].repeat(1, 1, 2) / 2).clamp(0, 1))
+        boxes = torch.cat([boxes[..., :2], boxes[..., 2:].abs().clamp(min=_LEAST_SIDE)], -1)
+
+        rounds = torch.cat([counts.new_full((len(counts), ordinary), -1), pair // counts.clamp(min=1)], 1)
+        mask = (rounds[:, :, None] != rounds[:, None]) & (rounds[:, None] >= 0)
+        return Noised(self.labels(labels), boxes, objects.masked_fill(far | (counts == 0), -1), mask)

@@ -1,0 +1,46 @@
+"""One-to-many matching of feature cells to objects, which gives the first stage several examples of each."""
+
+import torch
+from torch import Tensor
+
+from vision.boxes import iou
+from vision.structures import Predictions, Targets
+
+CELLS_PER_OBJECT = 4
+
+
+@torch.no_grad()
+def dense_match(cells: Predictions, shapes: list[tuple[int, int]], targets: Targets) -> Tensor:
+    """For predictions [B, S, ...], the object of each cell [B, S], or -1 for background.
+
+    An object takes the cells around its centre that already predict it best. A cell that two objects want goes to the
+    one that it predicts better.
+    """
+    nearby, allowed = _cells_around(targets.boxes, shapes)  # [B, G, candidates]
+    images = torch.arange(len(nearby), device=nearby.device)[:, None, None]
+    overlap = iou(cells.boxes[images, nearby], targets.boxes[:, :, None])
+    chance = cells.logits[images, nearby, targets.labels[..., None]].sigmoid()
+    merit = (overlap * chance**0.1).nan_to_num().masked_fill(~(allowed & targets.valid[..., None]), -1)
+    merit, best = merit.topk(CELLS_PER_OBJECT)
+    merit, wanted = merit.flatten(1), nearby.gather(2, best).flatten(1)
+
+    nothing = torch.full_like(cells.boxes[..., 0], -1)
+    won = (merit >= 0) & (merit == nothing.scatter_reduce(1, wanted, merit, "amax").gather(1, wanted))
+    objects = torch.arange(wanted.shape[1], device=wanted.device) // CELLS_PER_OBJECT
+    return nothing.long().scatter_reduce(1, wanted, torch.where(won, objects, -1), "amax")
+
+
+def _cells_around(boxes: Tensor, shapes: list[tuple[int, int]]) -> tuple[Tensor, Tensor]:
+    """The 3x3 cells at each box's centre on every level, and whether each is the middle one or lies inside the box."""
+    steps = torch.arange(-1, 2, device=boxes.device)
+    steps = torch.cartesian_prod(steps, steps)
+    centre, size = boxes[..., None, :2], boxes[..., None, 2:]
+    indices, allowed, first = [], [], 0
+    for height, width in shapes:
+        grid = boxes.new_tensor([width, height])
+        xy = (centre * grid).floor().minimum(grid - 1) + steps  # [B, G, 9, 2]
+        inside = (((xy + 0.5) / grid - centre).abs() < size / 2).all(-1) | (steps == 0).all(-1)
+        allowed.append(inside & ((xy >= 0) & (xy < grid)).all(-1))
+        indices.append(first + (xy[..., 1] * width + xy[..., 0]).long().clamp(0, height * width - 1))
+        first += height * width
+    return torch.cat(indices, -1), torch.cat(allowed, -1)

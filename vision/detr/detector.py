@@ -1,0 +1,24 @@
+"""The whole network: backbone, neck and head."""
+
+import torch
+from torch import Tensor, nn
+
+from vision.backbones import Backbone
+from vision.layers.deformable import Levels
+from vision.structures import Output, Targets
+
+
+class Detector(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, backbone: Backbone, neck: nn.Module, encoder: nn.Module, head: nn.Module) -> None:
+        super().__init__()
+        self.backbone, self.neck, self.encoder, self.head = backbone, neck, encoder, head
+        self.register_buffer("mean", 255 * torch.tensor(backbone.mean).view(-1, 1, 1), persistent=False)
+        self.register_buffer("std", 255 * torch.tensor(backbone.std).view(-1, 1, 1), persistent=False)
+
+    def forward(self, images: Tensor, targets: Targets | None = None) -> Output:
+        """`images` is [B, 3, H, W] with values from 0 to 255. `targets` serve only to make denoising queries."""
+        maps = self.neck(self.backbone((images - self.mean) / self.std))
+        return self.head(self.encoder(Levels.of(maps)), targets)

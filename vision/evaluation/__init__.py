@@ -1,0 +1,1 @@
+"""Scoring detections against labels. Nothing here imports torch."""

@@ -1,0 +1,31 @@
+"""Training a detector."""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from vision.config import load_config
+from vision.folders import output_folder
+
+if TYPE_CHECKING:
+    from vision.training.run import Run
+
+
+def train(
+    config: str | Path,
+    data: str | Path | None = None,
+    out: str | Path | None = None,
+    init: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> "Run":
+    """Train as `viper-detr train` does. `overrides` holds settings, such as {"train.minutes": 10}."""
+    started = time.monotonic()
+    paths = {key: str(path) for key, path in (("data.path", data), ("init", init)) if path is not None}
+    settings = load_config(config, {**(overrides or {}), **paths})
+    name = Path(config).stem
+    output_folder(out, name, must_be_empty=True)
+
+    from vision.training.run import run_training  # after the quick checks, because torch takes seconds to import
+
+    return run_training(settings, name, out, started)

@@ -1,0 +1,53 @@
+"""Muon (Jordan et al., 2024): momentum whose update is made orthogonal, so that no direction of a matrix lags.
+
+torch's own takes no convolutions, goes one matrix at a time and is always in bf16, which many CPUs only emulate.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_MOMENTUM = 0.9
+_ADAMW_RMS = 0.2  # the usual size of AdamW's update, so that both take the same learning rate
+_NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
+
+
+class Muon(torch.optim.Optimizer):
+    def __init__(self, groups: list[dict[str, Any]], dtype: torch.dtype) -> None:
+        super().__init__(groups, {})
+        self.dtype = dtype
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            by_shape = defaultdict(list)
+            for parameter in group["params"]:
+                by_shape[len(parameter), parameter[0].numel()].append(parameter)
+            for shape, parameters in by_shape.items():
+                updates = _orthogonal(
+                    torch.stack([self._nesterov(p).reshape(shape).to(self.dtype) for p in parameters])
+                )
+                for parameter, update in zip(parameters, updates, strict=True):
+                    parameter.mul_(1 - group["lr"] * group["weight_decay"])
+                    parameter.sub_(update.reshape(parameter.shape), alpha=group["lr"] * _ADAMW_RMS * max(shape) ** 0.5)
+
+    def _nesterov(self, parameter: Tensor) -> Tensor:
+        state, gradient = self.state[parameter], parameter.grad
+        assert gradient is not None
+        if not state:
+            state["momentum"] = torch.zeros_like(gradient)
+        return gradient.lerp(state["momentum"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
+
+
+def _orthogonal(matrices: Tensor) -> Tensor:
+    """[N, rows, columns] with the same singular vectors, and singular values near 1."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return _orthogonal(matrices.mT).mT
+    a, b, c = _NEWTON_SCHULZ
+    x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    for _ in range(_ITERATIONS):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x

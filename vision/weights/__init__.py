@@ -1,0 +1,1 @@
+"""Whole detectors on disk: our model files, and published checkpoints in our terms."""

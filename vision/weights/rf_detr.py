@@ -1,0 +1,95 @@
+"""RF-DETR checkpoints as our ViT, the c2f neck and the deformable head."""
+
+from typing import Any
+
+from vision.backbones.published import transformers_vit
+from vision.config import validated
+from vision.hub import Published
+from vision.state_dicts import Renames, renamed
+from vision.structures import Sizing
+from vision.weights.checkpoint import Checkpoint
+from vision.weights.hub_config import categories, preprocessing, require
+
+_VIT = "backbone.0.encoder.encoder."
+_RENAMES: Renames = {
+    r"^backbone\.0\.projector\.stages\.0\.0\.cv1": "neck.enter",
+    r"^backbone\.0\.projector\.stages\.0\.0\.cv2": "neck.leave",
+    r"^backbone\.0\.projector\.stages\.0\.0\.m\.(\d+)\.cv1": r"neck.blocks.\1.0",
+    r"^backbone\.0\.projector\.stages\.0\.0\.m\.(\d+)\.cv2": r"neck.blocks.\1.1",
+    r"^backbone\.0\.projector\.stages\.0\.1": "neck.norm",
+    r"\.bn\.": ".norm.",
+    r"^transformer\.enc_output\.(\d+)": r"head.proposers.\1.project",
+    r"^transformer\.enc_output_norm\.(\d+)": r"head.proposers.\1.norm",
+    r"^transformer\.enc_out_class_embed\.(\d+)": r"head.proposers.\1.classify",
+    r"^transformer\.enc_out_bbox_embed\.(\d+)": r"head.proposers.\1.locate",
+    r"^transformer\.decoder\.layers": "head.blocks",
+    r"^transformer\.decoder\.norm": "head.norm",
+    r"^transformer\.decoder\.ref_point_head": "head.place",
+    r"^class_embed": "head.classify",
+    r"^bbox_embed": "head.locate",
+    r"^query_feat\.weight": "head.query_content",
+    r"^refpoint_embed\.weight": "head.query_moves",
+    r"(place\.layers\.1|locate\.layers\.2)": r"\1.out",
+    r"\.layers\.\d\.out": ".out",
+    r"\.layers\.": ".hidden.",
+    r"\.self_attn\.in_proj_": ".attention.qkv.",
+    r"\.self_attn\.out_proj": ".attention.out",
+    r"\.cross_attn\.sampling_offsets": ".cross_attention.offsets",
+    r"\.cross_attn\.attention_weights": ".cross_attention.weights",
+    r"\.cross_attn\.value_proj": ".cross_attention.value",
+    r"\.cross_attn\.output_proj": ".cross_attention.out",
+    r"\.norm1\.": ".around_attention.norm.",
+    r"\.norm2\.": ".around_cross_attention.norm.",
+    r"\.norm3\.": ".around_feed_forward.norm.",
+    r"\.linear1\.": ".feed_forward.up.",
+    r"\.linear2\.": ".feed_forward.down.",
+}
+
+
+def read_rf_detr(published: Published, config: dict[str, Any]) -> Checkpoint:
+    vit_config = config["backbone_config"]
+    require(published, config, activation_function="silu", decoder_activation_function="relu", num_feature_levels=1)
+    require(published, vit_config, apply_layernorm=True)
+    stored = {key.removeprefix("model."): tensor for key, tensor in published.tensors().items()}
+    vit = {key.removeprefix(_VIT): stored.pop(key) for key in list(stored) if key.startswith(_VIT)}
+    spec, vit = transformers_vit(vit_config, vit)
+    tensors = renamed(stored, _RENAMES) | {f"backbone.{key}": tensor for key, tensor in vit.items()}
+    for table in ("head.query_content", "head.query_moves"):
+        tensors[table] = tensors[table].unflatten(0, (config["group_detr"], -1))
+
+    # Stage n is the output of block n - 1, and yet it is block n that attends globally.
+    stages = vit_config.get("out_indices") or [int(name.removeprefix("stage")) for name in vit_config["out_features"]]
+    sizing, normalisation = preprocessing(published, Sizing(vit_config["image_size"], antialias=False))
+    spec |= {
+        "depth": max(stages),
+        "windows": vit_config["num_windows"],
+        "outputs": [stage - 1 for stage in stages],
+        "global_blocks": stages,
+        **normalisation,
+    }
+    never_read = tuple(f"backbone.blocks.{block}." for block in range(max(stages), vit_config["num_hidden_layers"]))
+    settings = {
+        "model.backbone.name": "rf_detr_vit",
+        "model.backbone.windows": vit_config["num_windows"],
+        "model.neck.name": "c2f",
+        "model.neck.blocks": config["c2f_num_blocks"],
+        "model.neck.eps": config["layer_norm_eps"],
+        "model.head.width": config["d_model"],
+        "model.head.queries": config["num_queries"],
+        "model.head.layers": config["decoder_layers"],
+        "model.head.heads": config["decoder_self_attention_heads"],
+        "model.head.cross_heads": config["decoder_cross_attention_heads"],
+        "model.head.hidden": config["decoder_ffn_dim"],
+        "model.head.points": config["decoder_n_points"],
+        "model.head.dropout": config["dropout"],
+        "model.head.groups": config["group_detr"],
+        "model.head.dense": False,
+        "model.head.refine": False,
+    }
+    return Checkpoint(
+        validated(settings, published.source).model,
+        spec,
+        categories(config, len(tensors["head.classify.bias"])),
+        sizing,
+        {key: tensor for key, tensor in tensors.items() if not key.startswith(never_read)},
+    )
