@@ -9,9 +9,8 @@ from torch import Tensor, nn
 
 from vision.backbones.base import Backbone, chosen_strides, drop_path_rates
 from vision.layers import FeedForward, Residual
-from vision.layers.attention import attend, head_width
-
-_HIDDEN = -100.0  # the published weights were trained with this, not with -inf
+from vision.layers.attention import head_width
+from vision.ops.windows import window_attention
 
 
 class WindowAttention(nn.Module):
@@ -19,30 +18,15 @@ class WindowAttention(nn.Module):
 
     def __init__(self, width: int, heads: int, window: int, shifted: bool) -> None:
         super().__init__()
-        self.depth, self.window, self.shift = head_width(width, heads), window, window // 2 if shifted else 0
+        head_width(width, heads)
+        self.window, self.shift = window, window // 2 if shifted else 0
         self.qkv = nn.Linear(width, 3 * width)
         self.out = nn.Linear(width, width)
         self.relative_bias = nn.Parameter(torch.randn((2 * window - 1) ** 2, heads) * 0.02)
 
     def forward(self, x: Tensor) -> Tensor:
-        height, width, side = x.shape[1], x.shape[2], self.window
-        shifts = [self.shift if length > side else 0 for length in (height, width)]  # one window needs no shift
-        if height % side or width % side:
-            x = F.pad(x, (0, 0, 0, -width % side, 0, -height % side))
-        if any(shifts):
-            x = x.roll([-shift for shift in shifts], (1, 2))
-
-        layout = "b (rows y) (columns x) (three heads d) -> three b (rows columns) heads (y x) d"
-        q, k, v = rearrange(self.qkv(x), layout, y=side, x=side, three=3, d=self.depth)
-        bias = self._position_bias().to(q.dtype)
-        if any(shifts):
-            bias = bias + self._seams(x, shifts).to(q.dtype)[:, None] * _HIDDEN  # [windows, heads, N, N]
-        layout = "b (rows columns) heads (y x) d -> b (rows y) (columns x) (heads d)"
-        x = rearrange(attend(q, k, v, bias), layout, rows=x.shape[1] // side, y=side)
-
-        if any(shifts):
-            x = x.roll(shifts, (1, 2))
-        return self.out(x[:, :height, :width])
+        # A cell past the edge holds zeros, so its query, key and value are the layer's bias.
+        return self.out(window_attention(self.qkv(x), self.qkv.bias, self._position_bias(), self.window, self.shift))
 
     def _position_bias(self) -> Tensor:
         """[heads, N, N] for the N cells of a window."""
@@ -50,16 +34,6 @@ class WindowAttention(nn.Module):
         cells = (steps[:, None] * span + steps).flatten()  # numbered so that a difference names an offset
         pairs = cells[:, None] - cells + span**2 // 2
         return self.relative_bias.T.index_select(1, pairs.flatten()).unflatten(1, pairs.shape)
-
-    def _seams(self, x: Tensor, shifts: list[int]) -> Tensor:
-        """[windows, N, N], True for two cells that only the roll has brought together."""
-        wrapped_y, wrapped_x = (
-            torch.arange(length, device=x.device) >= length - shift
-            for length, shift in zip(x.shape[1:3], shifts, strict=True)
-        )
-        region = 2 * wrapped_y[:, None] + wrapped_x
-        region = rearrange(region, "(rows y) (columns x) -> (rows columns) (y x)", y=self.window, x=self.window)
-        return region[:, :, None] != region[:, None]
 
 
 class SwinBlock(nn.Module):

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vision.ops import cpu
-from vision.ops.reference import deformable_attention_reference
+from vision.ops import deformable_cpu
+from vision.ops.deformable_reference import deformable_attention_reference
 
 
 def deformable_attention(
@@ -25,7 +25,7 @@ def deformable_attention(
     _check_shapes(value, shapes, locations, weights)
     exact = torch.promote_types(value.dtype, torch.float32)
     inputs = value.to(exact), locations.to(exact), weights.to(exact)
-    if value.device.type == "cpu" and not torch.compiler.is_exporting():
+    if value.device.type == "cpu" and not (torch.compiler.is_exporting() or torch.jit.is_tracing()):
         result = _forward(*inputs, [side for shape in shapes for side in shape])
     else:
         result = deformable_attention_reference(inputs[0], shapes, *inputs[1:])
@@ -51,14 +51,14 @@ def _check_shapes(value: Tensor, shapes: list[tuple[int, int]], locations: Tenso
 
 @torch.library.custom_op("viper::deformable_attention", mutates_args=(), device_types="cpu")
 def _forward(value: Tensor, locations: Tensor, weights: Tensor, sides: Sequence[int]) -> Tensor:
-    return cpu.forward(value, locations, weights, sides)
+    return deformable_cpu.forward(value, locations, weights, sides)
 
 
 @torch.library.custom_op("viper::deformable_attention_backward", mutates_args=(), device_types="cpu")
 def _backward(
     grad: Tensor, value: Tensor, locations: Tensor, weights: Tensor, sides: Sequence[int]
 ) -> tuple[Tensor, Tensor, Tensor]:
-    return cpu.backward(grad, value, locations, weights, sides)
+    return deformable_cpu.backward(grad, value, locations, weights, sides)
 
 
 @_forward.register_fake

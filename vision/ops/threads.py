@@ -1,4 +1,4 @@
-"""Run GIL-free kernels on torch's own threads.
+"""Run Numba kernels on torch's own threads.
 
 After each operation torch's OpenMP threads spin for some milliseconds, so a second pool would fight them for the cores
 and gain nothing. Numba's pools have the same fault, and abort after a fork or under concurrent calls.
@@ -9,12 +9,21 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+import numba
 import numpy as np
 import torch
 
 _OPENMP_PARALLEL = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 _OWNER = os.getpid()  # OpenMP hangs in a forked child, whose threads are gone
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+kernel = numba.njit(nogil=True, cache=True, error_model="numpy")
+
+
+def flat(tensor: torch.Tensor) -> np.ndarray:
+    """A kernel's view of a tensor, which is the tensor's own memory if that is contiguous."""
+    tensor = tensor.detach().contiguous().view(-1)
+    return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
 
 def share(run: Callable[[np.ndarray], None], tasks: int) -> None:

@@ -6,14 +6,12 @@ on their number.
 
 from collections.abc import Callable, Sequence
 
-import numba
 import numpy as np
 from torch import Tensor
 
-from vision.ops.simd import add_scaled, dot, prefetch
-from vision.ops.threads import share
+from vision.ops.simd import load, prefetch, store, total
+from vision.ops.threads import flat, kernel, share
 
-_kernel = numba.njit(nogil=True, cache=True, error_model="numpy")
 _AHEAD = 8  # samples; the work waits on memory, not on arithmetic
 
 Sizes = tuple[int, int, int, int]  # cells, heads, queries, points
@@ -33,15 +31,15 @@ def backward(
     return to_value, to_locations, to_weights
 
 
-def _launch(kernel: Callable[..., None], sides: Sequence[int], weights: Tensor, value: Tensor, *rest: Tensor) -> None:
+def _launch(run: Callable[..., None], sides: Sequence[int], weights: Tensor, value: Tensor, *rest: Tensor) -> None:
     batch, cells, heads, depth = value.shape
     levels = np.array(sides, np.int64).reshape(-1, 2)
     sizes = (cells, heads, weights.shape[1], weights.shape[4])
-    arrays = [tensor.detach().contiguous().view(-1).numpy() for tensor in (weights, value, *rest)]
-    share(lambda tasks: kernel(tasks, levels, sizes, (0,) * depth, *arrays), batch * heads)
+    arrays = [flat(tensor) for tensor in (weights, value, *rest)]
+    share(lambda tasks: run(tasks, levels, sizes, (0,) * depth, *arrays), batch * heads)
 
 
-@_kernel
+@kernel
 def _locate(
     locations: np.ndarray, task: int, level: int, levels: np.ndarray, sizes: Sizes, depth: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -77,7 +75,7 @@ def _locate(
     return places[:n], corners[:n], past[:n]
 
 
-@_kernel
+@kernel
 def _forward(
     tasks: np.ndarray,
     levels: np.ndarray,
@@ -94,14 +92,16 @@ def _forward(
             places, corners, past = _locate(locations, task, level, levels, sizes, len(lanes))
             for n in range(len(places)):
                 weight, query, x, y = weights[places[n, 0]], places[n, 1], past[n, 0], past[n, 1]
+                mixed = load(result, query, lanes)
                 for corner in range(4):
                     prefetch(value, corners[min(n + _AHEAD, len(places) - 1), corner], lanes)
                     if corners[n, corner] >= 0:
                         bilinear = (x if corner % 2 else one - x) * (y if corner // 2 else one - y)
-                        add_scaled(result, query, weight * bilinear, value, corners[n, corner], lanes)
+                        mixed = load(value, corners[n, corner], lanes) * (weight * bilinear) + mixed
+                store(result, query, mixed)
 
 
-@_kernel
+@kernel
 def _backward(
     tasks: np.ndarray,
     levels: np.ndarray,
@@ -122,6 +122,7 @@ def _backward(
             for n in range(len(places)):
                 sample, query, x, y = places[n, 0], places[n, 1], past[n, 0], past[n, 1]
                 weight, to_weight, to_x, to_y = weights[sample], real(0), real(0), real(0)
+                to_mixed = load(grad, query, lanes)
                 for corner in range(4):
                     soon = corners[min(n + _AHEAD, len(places) - 1), corner]
                     prefetch(value, soon, lanes)
@@ -130,8 +131,8 @@ def _backward(
                     if cell >= 0:
                         share_x = x if corner % 2 else real(1) - x
                         share_y = y if corner // 2 else real(1) - y
-                        agreement = dot(value, cell, grad, query, lanes)
-                        add_scaled(to_value, cell, weight * share_x * share_y, grad, query, lanes)
+                        agreement = total(load(value, cell, lanes) * to_mixed)
+                        store(to_value, cell, to_mixed * (weight * share_x * share_y) + load(to_value, cell, lanes))
                         to_weight += agreement * share_x * share_y
                         to_x += agreement * (share_y if corner % 2 else -share_y)
                         to_y += agreement * (share_x if corner // 2 else -share_x)

@@ -1,0 +1,97 @@
+"""Swin's attention within shifted windows: the entry point, the PyTorch reference and the custom op."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor
+
+from vision.ops import windows_cpu
+from vision.ops.windows_cpu import HIDDEN
+
+
+def window_attention(qkv: Tensor, outside: Tensor, bias: Tensor, side: int, shift: int) -> Tensor:
+    """Self-attention within windows of `side` cells each way, whose grid is moved by `shift`.
+
+    qkv      [B, H, W, 3 * heads * D]
+    outside  [3 * heads * D], the qkv of the cells that fill up the windows past the map's edge
+    bias     [heads, side ** 2, side ** 2], added to the scores
+    returns  [B, H, W, heads * D]
+    """
+    batch, height, width, channels = qkv.shape
+    suits_kernel = (
+        qkv.device.type == "cpu"
+        and qkv.dtype in (torch.float32, torch.bfloat16)
+        and channels == 3 * len(bias) * windows_cpu.DEPTH == len(outside)
+        and bias.shape[1] == bias.shape[2] == side**2 <= windows_cpu.MOST_CELLS
+    )
+    if not suits_kernel or torch.compiler.is_exporting() or torch.jit.is_tracing():
+        return window_attention_reference(qkv, outside, bias, side, shift)
+    mixed = _forward(qkv.flatten(1, 2), outside.float(), bias.float(), *_windows(qkv, side, shift))
+    return mixed.view(batch, height, width, -1)
+
+
+def window_attention_reference(qkv: Tensor, outside: Tensor, bias: Tensor, side: int, shift: int) -> Tensor:
+    """See `window_attention`."""
+    batch, height, width, _ = qkv.shape
+    cells, regions = _windows(qkv, side, shift)
+    tokens = torch.cat([qkv.flatten(1, 2), outside.to(qkv.dtype).expand(batch, 1, -1)], 1)  # so that cell -1 is outside
+    tokens = tokens.index_select(1, cells.flatten() % tokens.shape[1])
+    layout = "b (windows n) (three heads d) -> three b (windows heads) n d"
+    query, key, value = rearrange(tokens, layout, n=side**2, three=3, heads=len(bias))
+    bias = bias + (regions[:, None, :, None] != regions[:, None, None]) * HIDDEN  # [windows, heads, N, N]
+    mixed = F.scaled_dot_product_attention(query, key, value, bias.flatten(0, 1)[None].to(qkv.dtype))
+    mixed = rearrange(mixed, "b (windows heads) n d -> b (windows n) (heads d)", windows=len(cells))
+    places = cells.flatten().argsort()[-height * width :]
+    return mixed.index_select(1, places).unflatten(1, (height, width))
+
+
+def _windows(qkv: Tensor, side: int, shift: int) -> tuple[Tensor, Tensor]:
+    """For each place of each window, [windows, N]: its cell of the map, or -1; and its region, from 0 to 3.
+
+    The moved grid wraps around the map. Cells that only the wrap brings together are of different regions.
+    """
+    axes = []
+    for length in qkv.shape[1:3]:
+        padded = length + -length % side
+        moved = torch.arange(padded, device=qkv.device).view(-1, side) + (shift if length > side else 0)
+        axes.append((moved % padded, moved // padded))
+    (y, wrapped_y), (x, wrapped_x) = [part[:, None, :, None] for part in axes[0]], [part[:, None] for part in axes[1]]
+    cells = torch.where(
+        (y < qkv.shape[1]) & (x < qkv.shape[2]), y * qkv.shape[2] + x, -1
+    )  # [rows, columns, side, side]
+    return cells.reshape(-1, side**2), (2 * wrapped_y + wrapped_x).reshape(-1, side**2)
+
+
+@torch.library.custom_op("viper::window_attention", mutates_args=(), device_types="cpu")
+def _forward(qkv: Tensor, outside: Tensor, bias: Tensor, cells: Tensor, regions: Tensor) -> Tensor:
+    return windows_cpu.forward(qkv, outside, bias, cells, regions)
+
+
+@torch.library.custom_op("viper::window_attention_backward", mutates_args=(), device_types="cpu")
+def _backward(
+    grad: Tensor, qkv: Tensor, outside: Tensor, bias: Tensor, cells: Tensor, regions: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    return windows_cpu.backward(grad, qkv, outside, bias, cells, regions)
+
+
+@_forward.register_fake
+def _(qkv: Tensor, *_: Tensor) -> Tensor:
+    return qkv.new_empty(*qkv.shape[:2], qkv.shape[2] // 3)
+
+
+@_backward.register_fake
+def _(grad: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
+    return tuple(tensor.new_empty(tensor.shape) for tensor in inputs[:3])
+
+
+def _remember(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs)
+
+
+def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    return *_backward(grad, *ctx.saved_tensors), None, None
+
+
+_forward.register_autograd(_gradients, setup_context=_remember)
