@@ -1,8 +1,16 @@
 """Time rivals in turn, so that a noisy machine treats them alike."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
+
+
+def data_folder() -> Path:
+    if "VIPER_DATA" not in os.environ:
+        raise SystemExit("Set VIPER_DATA to the folder that holds bccd, aquarium and coco_mini.")
+    return Path(os.environ["VIPER_DATA"])
 
 
 def race(rivals: dict[str, Callable[[], object]], rounds: int = 9) -> dict[str, float]:

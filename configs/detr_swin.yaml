@@ -1,3 +1,14 @@
+# Swin-T under the deformable head. docs/configuration.md lists every setting.
+
 model:
   backbone:
     name: swin_tiny
+    freeze: 2  # the first two stages hold few weights, but their large maps are slow to train
+
+data:
+  size: 448  # raise it for small objects
+
+train:
+  epochs: 50
+  batch_size: 2  # on a GPU, use 16
+  backbone_lr: 2.0e-4

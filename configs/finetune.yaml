@@ -1,2 +1,11 @@
+# For --init. The network, and the input size unless data.size is set, come from the checkpoint.
+
+augment:
+  start_size: 1.0  # trained weights expect their own size
+
 train:
-  lr: 2.0e-4
+  epochs: 30
+  batch_size: 2  # on a GPU, use 16
+  lr: 1.0e-4
+  muon_lr: null
+  backbone_lr: 2.0e-5

@@ -81,7 +81,7 @@ CHANGES = {
     },
     "train": {
         **{"epochs": 2, "batch_size": 2, "lr": 0.1, "backbone_lr": 0.1, "layer_decay": 0.1, "weight_decay": 1},
-        **{"warmup": 0.9, "decay": 0.05, "clip": None, "ema": 1, "muon": False, "precision": "bf16"},
+        **{"warmup": 0.9, "decay": 0.05, "clip": None, "ema": 1, "muon_lr": None, "precision": "bf16"},
     },
 }
 TESTED_ELSEWHERE = {

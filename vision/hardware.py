@@ -25,8 +25,12 @@ class Hardware:
             _keep_freed_memory()
         return cls(chosen, _fastest_precision(chosen) if precision == "auto" else precision)
 
+    @property
+    def dtype(self) -> torch.dtype:
+        return _TYPES[self.precision]
+
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, _TYPES[self.precision], enabled=self.precision != "fp32")
+        return torch.autocast(self.device.type, self.dtype, enabled=self.precision != "fp32")
 
     def __str__(self) -> str:
         if self.device.type == "cuda":

@@ -61,8 +61,20 @@ def test_more_objects_than_queries_is_reported(make_blocks, tiny, tmp_path, caps
     assert "set model.head.queries=2 or more" in capsys.readouterr().out
 
 
+def test_random_weights_are_never_frozen(make_blocks, tiny, tmp_path):
+    settings = tiny | {"model.backbone.pretrained": False, "model.backbone.freeze": 2}
+    run = vision.train("detr_swin", make_blocks({1: "red"}), tmp_path, overrides=settings)
+    assert load_config(run.folder / "config.yaml").model.backbone.freeze == 0
+
+
 def test_early_stopping(make_blocks, tiny, tmp_path):
-    frozen = {"train.lr": 1e-20, "train.backbone_lr": 1e-20, "train.patience": 2, "train.validate_every": 1}
+    frozen = {
+        "train.lr": 1e-20,
+        "train.muon_lr": None,
+        "train.backbone_lr": 1e-20,
+        "train.patience": 2,
+        "train.validate_every": 1,
+    }
     run = vision.train("detr_swin", make_blocks({1: "red"}), tmp_path, overrides=tiny | frozen | {"train.epochs": 50})
     assert [record["epoch"] for record in records(run, "val")] == [1, 2, 3]
 

@@ -1,6 +1,6 @@
 """The typed config."""
 
-from vision.config.files import load_config, validated
+from vision.config.files import changed, load_config, validated
 from vision.config.schema import ClassicHeadConfig, Config, DeformableHeadConfig, ModelConfig, TrainConfig
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "DeformableHeadConfig",
     "ModelConfig",
     "TrainConfig",
+    "changed",
     "load_config",
     "validated",
 ]

@@ -47,6 +47,10 @@ def validated(settings: Settings, source: object) -> Config:
         raise UserError("\n  ".join([f"{source} has settings to correct:", *map(_explained, error.errors())])) from None
 
 
+def changed(config: Config, settings: Settings) -> Config:
+    return validated(flattened(config.model_dump(exclude_unset=True)) | settings, "The config")
+
+
 def flattened(nested: Mapping[str, Any]) -> Settings:
     return dict(_leaves(nested, ""))
 

@@ -120,9 +120,9 @@ class AugmentConfig(Section):
     scale: tuple[Annotated[float, Field(ge=0.05)], Annotated[float, Field(le=20)]] = (0.8, 1.25)
     crop: PositiveFraction = 0.8
     colour: Fraction = 0.2
-    mosaic: Fraction = 0.3
-    mosaic_until: Fraction = 0.8
-    start_size: PositiveFraction = 1.0
+    mosaic: Fraction = 1.0
+    mosaic_until: Fraction = 0.85
+    start_size: PositiveFraction = 0.6
 
     @model_validator(mode="after")
     def _scales_in_order(self) -> Self:
@@ -135,8 +135,8 @@ class TrainConfig(Section):
     minutes: PositiveFloat | None = None
     batch_size: PositiveInt = 2
     accumulate: PositiveInt = 1
-    muon: bool = True
-    lr: PositiveFloat = 2e-3
+    lr: PositiveFloat = 1e-3
+    muon_lr: PositiveFloat | None = 2e-3
     backbone_lr: PositiveFloat = 2e-4
     layer_decay: PositiveFraction = 0.9
     weight_decay: NonNegativeFloat = 0.05

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from vision.data.formats.draft import Draft, Entry, tally
-from vision.data.images import read_image
+from vision.data.images import checked_size
 from vision.data.records import Split
 from vision.errors import UserError, listing
 from vision.structures import Category
@@ -25,7 +25,7 @@ _ROUNDING = 0.005  # pixels; a smaller overhang comes from printing fractions, a
 
 
 def measure_images(entries: list[Entry]) -> Sizes:
-    """Upright width and height. Only a full decode reveals a truncated file."""
+    """Upright width and height."""
     if len(entries) > 10 and not any(entry.found for entry in entries):
         raise UserError(
             f"None of the {len(entries):,} images labelled in {entries[0].source.parent} was found "
@@ -48,7 +48,7 @@ def _size_or_fault(entry: Entry) -> tuple[int, int] | str:
         what = f"The image of {entry.source}" if entry.image == entry.source else f"{entry.image}, in {entry.source},"
         return f"{what} is missing. Add the image or remove its labels."
     try:
-        height, width = read_image(entry.image).shape[:2]
+        width, height = checked_size(entry.image)
     except UserError as error:
         return str(error)
     if entry.size is None or entry.size == (width, height):

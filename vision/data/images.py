@@ -1,14 +1,17 @@
 """The one image reader, shared by training, evaluation and prediction."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from vision.errors import UserError
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".ppm", ".pgm", ".tif", ".tiff", ".webp"})
+_SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations
 
 ImageSource = str | os.PathLike[str] | Image.Image | np.ndarray
 
@@ -23,10 +26,28 @@ def read_image(source: ImageSource) -> np.ndarray:
         return _rgb(_from_array(source))
     if isinstance(source, Image.Image):
         return _rgb(ImageOps.exif_transpose(source))
+    with _opened(source) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        return _rgb(image)
+
+
+def checked_size(path: Path) -> tuple[int, int]:
+    """The upright width and height, after a decode: nothing less reveals a truncated file."""
+    with _opened(path) as image:
+        width, height = image.size
+        if image.format in ("JPEG", "MPO"):
+            image.draft(None, (1, 1))  # at an eighth of the size, which still reads every byte
+            image.load()
+            return (height, width) if image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS else (width, height)
+        ImageOps.exif_transpose(image, in_place=True)
+        return image.size
+
+
+@contextmanager
+def _opened(source: str | os.PathLike[str]) -> Iterator[Image.Image]:
     try:
         with Image.open(source) as image:
-            ImageOps.exif_transpose(image, in_place=True)
-            return _rgb(image)
+            yield image
     except FileNotFoundError:
         raise UserError(f"{source} does not exist. Check the path.") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:

@@ -15,6 +15,7 @@ from vision.detr.detector import Detector
 from vision.detr.postprocess import decode
 from vision.errors import UserError
 from vision.hardware import Hardware
+from vision.inference.prepare import prepare_for_inference
 from vision.structures import Category, Detections, Sizing
 from vision.weights.sources import open_checkpoint
 
@@ -28,7 +29,8 @@ def load(source: str | Path, device: str = "auto", precision: str = "auto") -> "
     """Open one of our model files, or the hub id or folder of a published DETR or RF-DETR."""
     hardware = Hardware.choose(device, precision)
     checkpoint = open_checkpoint(source)
-    return Model(checkpoint.detector(source), checkpoint.categories, checkpoint.sizing, hardware)
+    detector = prepare_for_inference(checkpoint.detector(source), hardware)
+    return Model(detector, checkpoint.categories, checkpoint.sizing, hardware)
 
 
 class Model:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import torch
-from einops import rearrange
+from einops import rearrange, repeat
 from torch import Tensor, nn
 
 from vision.layers.attention import MultiHeadAttention, head_width
@@ -58,12 +58,19 @@ class DeformableAttention(nn.Module):
     def forward(self, queries: Tensor, boxes: Tensor, memory: Levels) -> Tensor:
         """`boxes` is [B or 1, Q, levels or 1, 4]: cx, cy, w, h in 0..1."""
         heads, levels, points = self.layout
-        offsets = self.offsets(queries).float().unflatten(-1, (heads, levels, points, 2))
-        weights = self.weights(queries).float().unflatten(-1, (heads, -1)).softmax(-1).unflatten(-1, (levels, points))
-        boxes = boxes[:, :, None, :, None]  # [B, Q, 1, levels, 1, 4]
-        locations = torch.addcmul(boxes[..., :2], offsets, boxes[..., 2:] / (2 * points))
+        # Both are arranged to give the arithmetic a long last axis: a CPU is several times slower on a short one.
+        weights = self.weights(queries).view(-1, levels * points).T.float().softmax(0).T
+        centres, sizes = (
+            repeat(part.expand(-1, -1, levels, -1), "b q l xy -> b q 1 (l p xy)", p=points)
+            for part in boxes.chunk(2, -1)
+        )
+        locations = torch.addcmul(
+            centres, self.offsets(queries).unflatten(-1, (heads, -1)).float(), sizes / (2 * points)
+        )
+
+        layout = *queries.shape[:2], *self.layout
         value = self.value(memory.tokens).unflatten(-1, (heads, self.depth))
-        return self.out(deformable_attention(value, memory.shapes, locations, weights))
+        return self.out(deformable_attention(value, memory.shapes, locations.view(*layout, 2), weights.reshape(layout)))
 
 
 class DeformableEncoderBlock(nn.Module):

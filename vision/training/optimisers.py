@@ -1,7 +1,6 @@
 """AdamW with lower rates for the pretrained layers, and Muon for the hidden matrices of the neck and head."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -26,22 +25,24 @@ def build_optimisers(detector: Detector, config: TrainConfig, precision: str) ->
     # Only these decay: not biases, norms, positions or queries.
     matrices = {m.weight for m in detector.modules() if isinstance(m, nn.Linear | nn.Conv2d | nn.ConvTranspose2d)}
     for_muon = set()
-    if config.muon:
+    if config.muon_lr:
         for_muon = matrices - pretrained_rates.keys() - _output_matrices(detector)
         for_muon = {matrix for matrix in for_muon if min(matrix.flatten(1).shape) >= _LEAST_MUON_RANK}
 
-    def grouped(parameters: Iterable[Tensor]) -> list[dict[str, Any]]:
+    def grouped(parameters: list[nn.Parameter], lr: float) -> list[dict[str, Any]]:
         groups = defaultdict(list)
         for p in parameters:
-            groups[pretrained_rates.get(p, config.lr), config.weight_decay * (p in matrices)].append(p)
-        return [{"params": ps, "lr": lr, "peak_lr": lr, "weight_decay": decay} for (lr, decay), ps in groups.items()]
+            groups[pretrained_rates.get(p, lr), config.weight_decay * (p in matrices)].append(p)
+        return [{"params": ps, "lr": at, "peak_lr": at, "weight_decay": wd} for (at, wd), ps in groups.items()]
 
     trainable = [parameter for parameter in detector.parameters() if parameter.requires_grad]
-    adamw = torch.optim.AdamW(grouped(p for p in trainable if p not in for_muon), betas=(0.9, 0.99), fused=True)
-    if not for_muon:
+    adamw = torch.optim.AdamW(
+        grouped([p for p in trainable if p not in for_muon], config.lr), betas=(0.9, 0.99), fused=True
+    )
+    if not (for_muon and config.muon_lr):
         return [adamw]
     dtype = torch.bfloat16 if precision == "bf16" else torch.float32
-    return [adamw, Muon(grouped(p for p in trainable if p in for_muon), dtype)]
+    return [adamw, Muon(grouped([p for p in trainable if p in for_muon], config.muon_lr), dtype)]
 
 
 def scale_rates(optimiser: torch.optim.Optimizer, factor: float) -> None:

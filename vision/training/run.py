@@ -10,7 +10,7 @@ import torch
 import yaml
 
 from vision.build import build_detector
-from vision.config import Config
+from vision.config import Config, changed
 from vision.console import say
 from vision.data.augment import Augmentation
 from vision.data.dataset import open_dataset, training_splits
@@ -55,8 +55,7 @@ def run_training(config: Config, name: str, out: str | Path | None, started: flo
     if synthetic:
         config = _on_the_sample(config)
     start = open_checkpoint(config.init) if config.init else None
-    if start:
-        config = inherit_settings(config, start)
+    config = inherit_settings(config, start) if start else _unfrozen_if_random(config)
     categories, train, val = _open_data(config)
     detector = _first_detector(config, categories, start)
 
@@ -96,9 +95,15 @@ def run_training(config: Config, name: str, out: str | Path | None, started: flo
 
 def _on_the_sample(config: Config) -> Config:
     say(f"No --data was given, so this run uses a synthetic sample, generated in {_SAMPLE}.")
-    data = config.data.model_copy(update={"path": str(generate_sample(_SAMPLE))})
-    train = config.train.model_copy(update={"minutes": config.train.minutes or _SAMPLE_MINUTES})
-    return config.model_copy(update={"data": data, "train": train})
+    minutes = config.train.minutes or _SAMPLE_MINUTES
+    return changed(config, {"data.path": str(generate_sample(_SAMPLE)), "train.minutes": minutes})
+
+
+def _unfrozen_if_random(config: Config) -> Config:
+    if config.model.backbone.pretrained or not config.model.backbone.freeze:
+        return config
+    say("The backbone starts from random weights, so none of it is frozen.")
+    return changed(config, {"model.backbone.freeze": 0})
 
 
 def _open_data(config: Config) -> tuple[list[Category], Split, Split]:

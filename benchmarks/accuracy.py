@@ -1,0 +1,84 @@
+"""COCO AP after the same minutes of training, for us and the peers in turn.
+
+Each clock starts before the data is opened and the model built, and covers the last validation.
+"""
+
+import argparse
+import tempfile
+import time
+from itertools import count
+from pathlib import Path
+
+import torch
+
+import vision
+from benchmarks import peers
+from benchmarks.timing import data_folder
+from vision.config import load_config
+from vision.data.augment import Augmentation
+from vision.data.dataset import open_dataset
+from vision.data.loader import Order, TrainingBatches
+from vision.evaluation.coco import coco_metrics
+from vision.hardware import Hardware
+from vision.inference.evaluate import detect_split
+from vision.structures import Sizing
+from vision.training.optimisers import scale_rates
+from vision.training.schedule import Schedule
+
+OURS = {
+    "swin": ("detr_swin", {}),
+    "vit": ("detr_vit", {}),
+    "resnet": ("detr_swin", {"model.backbone.name": "resnet50"}),
+}
+PEERS = {"rfdetr": peers.RFDetr, "rtdetr": peers.RTDetr, "detr": peers.Detr, "faster_rcnn": peers.FasterRCNN}
+
+
+def train_ours(name: str, data: Path, settings: dict) -> float:
+    config, changes = OURS[name]
+    with tempfile.TemporaryDirectory() as out:
+        return vision.train(config, data, out, overrides=settings | changes).metrics["AP"]
+
+
+def train_peer(name: str, data: Path, settings: dict) -> float:
+    """With our loader and our schedule of rates. Flips are the only augmentation: more slows a short run down."""
+    started, config, hardware = time.monotonic(), load_config("detr_swin", settings), Hardware.choose("cpu")
+    dataset = open_dataset(data, splits=["train", "val"])
+    train, val, batch_size = dataset.splits["train"], dataset.splits["val"], config.train.batch_size
+    torch.manual_seed(config.seed)
+    peer = PEERS[name](len(dataset.categories)).train()
+    optimiser, sizing, schedule = peer.optimiser(), Sizing(peer.size), Schedule(config, len(train), len(val), started)
+    batches = TrainingBatches(train, Augmentation(sizing, flip=0.5, scale=(1, 1), crop=1, colour=0), config.seed)
+    for step in count():
+        if (done := schedule.progress(step)) >= 1:
+            break
+        scale_rates(optimiser, schedule.rate(done))
+        (batch,) = batches[Order(range(step * batch_size, (step + 1) * batch_size), peer.size, mosaic=0)]
+        peer.step(optimiser, hardware.autocast(), batch.images, batch.targets)
+    model = vision.Model(peer, dataset.categories, sizing, hardware)
+    return coco_metrics(val, dataset.categories, detect_split(model, val, dataset.categories))["AP"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("datasets", nargs="*", default=["bccd", "aquarium"], help="folders, or names in VIPER_DATA")
+    parser.add_argument(
+        "--models", nargs="+", default=["swin", "vit", "rfdetr", "rtdetr", "detr"], choices=OURS | PEERS
+    )
+    parser.add_argument("--minutes", type=float, default=3)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+
+    settings = {"train.minutes": options.minutes, "train.device": "cpu", "seed": options.seed}
+    for dataset in options.datasets:
+        data, scores = Path(dataset) if Path(dataset).exists() else data_folder() / dataset, {}
+        for name in options.models:
+            start = time.monotonic()
+            scores[name] = (train_ours if name in OURS else train_peer)(name, data, settings)
+            print(f"== {dataset}, {name}: AP {scores[name]:.3f} in {time.monotonic() - start:.0f} s", flush=True)
+        if best_peer := max((score for name, score in scores.items() if name in PEERS), default=0):
+            ratios = [f"{name} {score / best_peer:.2f}x" for name, score in scores.items() if name in OURS]
+            print(f"== {dataset}, AP over the best peer's: {', '.join(ratios)}")
+
+
+if __name__ == "__main__":
+    main()

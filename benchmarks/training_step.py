@@ -1,0 +1,100 @@
+"""A whole training step (forward, matching, loss, backward, clipping, AdamW) beside peers of the same architecture."""
+
+import multiprocessing
+import resource
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+from benchmarks.timing import race, report
+from vision.build import build_detector
+from vision.config import load_config
+from vision.data.loader import Batch
+from vision.detr.criterion import detection_loss
+from vision.hardware import Hardware
+from vision.structures import Targets
+from vision.training.loop import Trainer
+
+CLASSES, OBJECTS = 7, 20
+_LIKE_THE_PEERS = {"model.backbone": {"pretrained": False, "freeze": 0}, "train.muon_lr": None}
+_WIDE = {"width": 256, "heads": 8, "dense": False}
+RF_DETR_NANO = {
+    "model.neck.name": "c2f",
+    "model.head": _WIDE | {"cross_heads": 16, "hidden": 2048, "points": 2, "layers": 2, "refine": False, "groups": 13},
+}
+NANO_VIT = {
+    **{"kind": "vit", "width": 384, "depth": 12, "heads": 6, "patch": 16, "grid": 24, "layer_scale": 1.0},
+    **{"windows": 2, "outputs": [2, 5, 8, 11], "global_blocks": [3, 6, 9]},
+}
+DEFORMABLE_DETR = {
+    "model.neck": {"name": "linear", "encoder_layers": 6},
+    "model.head": _WIDE | {"hidden": 1024, "layers": 6},
+}
+
+
+def batch(side: int) -> Batch:
+    torch.manual_seed(0)
+    boxes = torch.rand(2, OBJECTS, 4) * torch.tensor([0.7, 0.7, 0.2, 0.2]) + torch.tensor([0.15, 0.15, 0.03, 0.03])
+    targets = Targets(torch.randint(CLASSES, (2, OBJECTS)), boxes, torch.ones(2, OBJECTS, dtype=bool), [OBJECTS] * 2)
+    return Batch(torch.randint(256, (2, side, side, 3), dtype=torch.uint8).permute(0, 3, 1, 2), targets, [])
+
+
+def trainer(settings: dict, spec: dict | None = None) -> Trainer:
+    config = load_config("detr_swin", settings)
+    return Trainer(build_detector(config.model, CLASSES, spec), config.train, Hardware.choose("cpu"))
+
+
+def our_step(settings: dict, side: int, spec: dict | None = None) -> Callable[[], object]:
+    return partial(trainer(_LIKE_THE_PEERS | settings, spec).train_step, [batch(side)])
+
+
+def peer_step(name: str, side: int, *options: object) -> Callable[[], object]:
+    from benchmarks import peers  # here, so that our own process does not carry transformers' memory
+
+    peer, data = getattr(peers, name)(CLASSES, *options).train(), batch(side)
+    return partial(peer.step, peer.optimiser(), Hardware.choose("cpu").autocast(), data.images, data.targets)
+
+
+def _peak_megabytes(make_step: Callable[[], Callable[[], object]]) -> int:
+    step = make_step()
+    step(), step()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+
+
+def loss_share() -> float:
+    """Matching and loss, forward + backward, as a share of a step of the shipped recipe."""
+    shipped, data = trainer({}), batch(448)
+    with shipped.hardware.autocast():
+        output = shipped.detector(data.images, data.targets)
+    ends = [end for one in (output, *output.auxiliary, output.dense) for end in (one.logits, one.boxes)]
+    times = race(
+        {
+            "loss": lambda: torch.autograd.grad(
+                sum(detection_loss(output, data.targets).values()), ends, retain_graph=True
+            ),
+            "step": partial(shipped.train_step, [data]),
+        },
+        rounds=3,
+    )
+    return times["loss"] / times["step"]
+
+
+def main() -> None:
+    makers = {
+        "viper": partial(our_step, DEFORMABLE_DETR, 448),
+        "transformers": partial(peer_step, "DeformableDetr", 448),
+    }
+    # A child's peak starts from its parent's, so these go first.
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        peaks = {name: pool.apply(_peak_megabytes, [make]) for name, make in makers.items()}
+    report("Step of Swin-T with a deformable encoder", race({name: make() for name, make in makers.items()}, rounds=3))
+    print("  peak memory:", ", ".join(f"{name} {peak} MB" for name, peak in peaks.items()))
+
+    steps = {"viper": our_step(RF_DETR_NANO, 384, NANO_VIT), "rfdetr": peer_step("RFDetr", 384, "Nano", 13)}
+    report("Step of RF-DETR Nano", race(steps, rounds=3))
+    print(f"Matching and loss: {loss_share():.1%} of a step")
+
+
+if __name__ == "__main__":
+    main()
