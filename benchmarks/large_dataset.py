@@ -7,14 +7,16 @@ import resource
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from PIL import Image
 
+from vision.data.assemble import measure_images
 from vision.data.dataset import open_dataset
 from vision.data.records import Split
 
-IMAGES, BOXES, SIDE = 118_000, 860_000, 16  # the images are tiny, so that this times labels rather than JPEG decoding
+IMAGES, BOXES, SIDE = 118_000, 860_000, 16  # the images are tiny, to spare the disk
 
 
 def write(root: Path) -> None:
@@ -57,11 +59,21 @@ def _visit(split: Split) -> None:
 
 
 def measure(root: Path) -> None:
-    start = time.perf_counter()
-    split = open_dataset(root).splits["train"]
+    start, checking = time.perf_counter(), 0.0
+
+    def timed_check(entries: list) -> dict:
+        nonlocal checking
+        began = time.perf_counter()
+        sizes = measure_images(entries)
+        checking = time.perf_counter() - began
+        return sizes
+
+    with mock.patch("vision.data.dataset.measure_images", timed_check):
+        split = open_dataset(root).splits["train"]
     seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
     size = (root / "train.json").stat().st_size >> 20
-    print(f"{len(split)} images and {len(split.boxes)} boxes ({size} MB): {seconds:.1f} s, {peak} MB", flush=True)
+    print(f"{len(split)} images and {len(split.boxes)} boxes ({size} MB): {peak} MB at the peak")
+    print(f"  {seconds - checking:.1f} s for the labels, and {checking:.1f} s to check the images", flush=True)
     _in_child(_visit, split)
 
 

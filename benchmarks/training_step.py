@@ -88,11 +88,11 @@ def main() -> None:
     # A child's peak starts from its parent's, so these go first.
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         peaks = {name: pool.apply(_peak_megabytes, [make]) for name, make in makers.items()}
-    report("Step of Swin-T with a deformable encoder", race({name: make() for name, make in makers.items()}, rounds=3))
+    report("Step of Swin-T with a deformable encoder", race({name: make() for name, make in makers.items()}, rounds=5))
     print("  peak memory:", ", ".join(f"{name} {peak} MB" for name, peak in peaks.items()))
 
     steps = {"viper": our_step(RF_DETR_NANO, 384, NANO_VIT), "rfdetr": peer_step("RFDetr", 384, "Nano", 13)}
-    report("Step of RF-DETR Nano", race(steps, rounds=3))
+    report("Step of RF-DETR Nano", race(steps, rounds=5))
     print(f"Matching and loss: {loss_share():.1%} of a step")
 
 

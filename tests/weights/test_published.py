@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -7,6 +8,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import vision
+from vision.structures import Sizing
 
 RF_DETR_SHAPES = {  # patch, windows, position grid, decoder layers, output stages
     "nano": (16, 2, 24, 2, [3, 6, 9, 12]),
@@ -28,7 +30,9 @@ def save_rf_detr(folder, shape):
         out_indices=stages,
     )
     torch.manual_seed(0)
-    config = transformers.RfDetrConfig(backbone_config=vit, decoder_layers=layers, decoder_n_points=2, num_labels=91)
+    config = transformers.RfDetrConfig(
+        layer_norm_eps=1e-6, backbone_config=vit, decoder_layers=layers, decoder_n_points=2, num_labels=91
+    )
     model = transformers.RfDetrForObjectDetection(config).eval()
     with torch.no_grad():
         for parameter in model.parameters():
@@ -55,6 +59,16 @@ def test_detr_outputs_equal_transformers(detr):
     assert_same_outputs(detr.detector, theirs, (250, 333))
 
 
+def test_the_faster_copy_predicts_what_the_plain_network_does(detr):
+    pixels = torch.randint(256, (101, 150, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0)).numpy()
+    plain, fast = (
+        vision.Model(detr.detector, detr.categories, Sizing(101, 150), detr.hardware, final).predict(pixels, 0)
+        for final in (False, True)
+    )
+    torch.testing.assert_close(fast.scores, plain.scores, atol=1e-4, rtol=0)
+    torch.testing.assert_close(fast.boxes[0], plain.boxes[0], atol=0.01, rtol=0)
+
+
 def test_detr_finds_what_transformers_found_in_a_photo(detr, shared_data):
     stored = json.loads((shared_data / "coco_mini/detr_r50_val2017_results.json").read_text())
     expected = sorted(
@@ -73,6 +87,24 @@ def test_rf_detr_outputs_equal_transformers(shape, tmp_path):
     theirs = save_rf_detr(tmp_path, shape)
     side = 20 * RF_DETR_SHAPES[shape][0]
     assert_same_outputs(vision.load(tmp_path).detector, theirs, (side, side))
+
+
+@pytest.mark.parametrize("shape", ["nano", "base"])
+def test_rf_detr_outputs_equal_the_rfdetr_package_on_a_wide_image(shape, tmp_path):
+    """transformers cuts the windows of a non-square image differently from the authors."""
+    settings = getattr(pytest.importorskip("rfdetr.config"), f"RFDETR{shape.title()}Config")
+    from rfdetr.models.lwdetr import build_model_from_config
+
+    save_rf_detr(tmp_path, shape)
+    theirs = build_model_from_config(settings(pretrain_weights="unused.pth", device="cpu")).eval()
+    theirs.load_state_dict(load_file(tmp_path / "model.safetensors") | {"_kp_active_mask": theirs._kp_active_mask})
+
+    def run(pixel_values):
+        output = theirs(pixel_values)
+        return SimpleNamespace(logits=output["pred_logits"], pred_boxes=output["pred_boxes"])
+
+    patch = RF_DETR_SHAPES[shape][0]
+    assert_same_outputs(vision.load(tmp_path).detector, run, (16 * patch, 28 * patch))
 
 
 def test_rf_detr_fine_tunes_and_a_damaged_one_is_refused_by_key(make_blocks, tmp_path):

@@ -15,7 +15,7 @@ from vision.detr.detector import Detector
 from vision.detr.postprocess import decode
 from vision.errors import UserError
 from vision.hardware import Hardware
-from vision.inference.prepare import prepare_for_inference
+from vision.inference.prepare import prepared_copy
 from vision.structures import Category, Detections, Sizing
 from vision.weights.sources import open_checkpoint
 
@@ -29,14 +29,18 @@ def load(source: str | Path, device: str = "auto", precision: str = "auto") -> "
     """Open one of our model files, or the hub id or folder of a published DETR or RF-DETR."""
     hardware = Hardware.choose(device, precision)
     checkpoint = open_checkpoint(source)
-    detector = prepare_for_inference(checkpoint.detector(source), hardware)
-    return Model(detector, checkpoint.categories, checkpoint.sizing, hardware)
+    return Model(checkpoint.detector(source), checkpoint.categories, checkpoint.sizing, hardware, final=True)
 
 
 class Model:
-    def __init__(self, detector: Detector, categories: list[Category], sizing: Sizing, hardware: Hardware) -> None:
+    """`detector` is the plain fp32 network. If its weights are `final`, predictions come from a faster copy."""
+
+    def __init__(
+        self, detector: Detector, categories: list[Category], sizing: Sizing, hardware: Hardware, final: bool = False
+    ) -> None:
         self.detector, self.categories, self.sizing, self.hardware = detector, categories, sizing, hardware
         detector.to(hardware.device).eval()
+        self._network = prepared_copy(detector, hardware) if final else detector
 
     @overload
     def predict(self, source: ImageSource, threshold: float | None = None) -> Detections: ...
@@ -75,7 +79,7 @@ class Model:
     def _detect(self, batch: list[Prepared], threshold: float, all_labels: bool) -> list[Detections]:
         images = torch.from_numpy(np.stack([pixels for pixels, _ in batch])).permute(0, 3, 1, 2)
         with self.hardware.autocast():
-            output = self.detector(images.to(self.hardware.device))
+            output = self._network(images.to(self.hardware.device))
         decoded = (tensor.cpu().numpy() for tensor in decode(output, all_labels))
         found = []
         for (_, size), boxes, scores, labels in zip(batch, *decoded, strict=True):

@@ -1,4 +1,6 @@
-"""Changes that make a trained detector faster, and leave it fit for inference only."""
+"""A faster copy of a trained detector, fit only for inference in one precision."""
+
+import copy
 
 import torch
 import torch.nn.functional as F
@@ -10,8 +12,8 @@ from vision.hardware import Hardware
 from vision.layers.feed_forward import Float32Linear
 
 
-def prepare_for_inference(detector: Detector, hardware: Hardware) -> Detector:
-    detector.eval().requires_grad_(False)
+def prepared_copy(detector: Detector, hardware: Hardware) -> Detector:
+    detector = copy.deepcopy(detector).eval().requires_grad_(False)
     if isinstance(backbone := detector.backbone, TimmBackbone) and _is_resnet(backbone.spec["name"]):
         from torch.fx.experimental.optimization import fuse
 
@@ -32,7 +34,7 @@ def _is_resnet(name: str) -> bool:
 
 
 class _StemPool(nn.Module):
-    """MaxPool2d(3, 2, 1), one axis at a time. On a CPU torch's own is ten times slower, as it also finds the indices."""
+    """MaxPool2d(3, 2, 1), one axis at a time. torch's also finds the indices, which is ten times slower on a CPU."""
 
     def forward(self, x: Tensor) -> Tensor:
         x = F.pad(x, (1, 1, 1, 1), value=-torch.inf)
