@@ -6,7 +6,6 @@ Each clock starts before the data is opened and the model built, and covers the 
 import argparse
 import tempfile
 import time
-from itertools import count
 from pathlib import Path
 
 import torch
@@ -40,20 +39,22 @@ def train_ours(name: str, data: Path, settings: dict) -> float:
 
 
 def train_peer(name: str, data: Path, settings: dict) -> float:
-    """With our loader and our schedule of rates. Flips are the only augmentation: more slows a short run down."""
+    """With our loader and our schedule of rates. Flips are the only augmentation."""
     started, config, hardware = time.monotonic(), load_config("detr_swin", settings), Hardware.choose("cpu")
     dataset = open_dataset(data, splits=["train", "val"])
     train, val, batch_size = dataset.splits["train"], dataset.splits["val"], config.train.batch_size
     torch.manual_seed(config.seed)
     peer = PEERS[name](len(dataset.categories)).train()
+    peer.freeze_early_layers()
     optimiser, sizing, schedule = peer.optimiser(), Sizing(peer.size), Schedule(config, len(train), len(val), started)
     batches = TrainingBatches(train, Augmentation(sizing, flip=0.5, scale=(1, 1), crop=1, colour=0), config.seed)
-    for step in count():
-        if (done := schedule.progress(step)) >= 1:
-            break
-        scale_rates(optimiser, schedule.rate(done))
-        (batch,) = batches[Order(range(step * batch_size, (step + 1) * batch_size), peer.size, mosaic=0)]
+    while schedule.done < 1:
+        scale_rates(optimiser, schedule.rate())
+        positions = range(schedule.step * batch_size, (schedule.step + 1) * batch_size)
+        (batch,) = batches[Order(positions, peer.size, mosaic=0)]
         peer.step(optimiser, hardware.autocast(), batch.images, batch.targets)
+        schedule.advance()
+    print(f"{name} trained for {schedule.epoch:.1f} epochs")
     model = vision.Model(peer, dataset.categories, sizing, hardware)
     return coco_metrics(val, dataset.categories, detect_split(model, val, dataset.categories))["AP"]
 

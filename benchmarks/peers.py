@@ -1,9 +1,13 @@
 """Other libraries' detectors behind one interface: images from 0 to 255 in; a loss or our `Output` out."""
 
+import re
 from typing import Any
 
+import timm
 import torch
 import transformers
+from rfdetr import config as rfdetr_config
+from rfdetr.models.lwdetr import build_criterion_from_config, build_model_from_config
 from torch import Tensor, nn
 
 from vision.backbones.adapters import faster_rcnn
@@ -16,7 +20,15 @@ _SWIN = "swin_tiny_patch4_window7_224"
 
 class Peer(nn.Module):
     size, lr, backbone_lr, clip = 320, 3e-4, 1e-4, 0.1
+    early_layers: str  # matches the parameters of the backbone's first two stages
     model: Any
+
+    def freeze_early_layers(self) -> None:
+        """As our own recipes do, for more steps in the same time."""
+        early = [parameter for name, parameter in self.model.named_parameters() if re.search(self.early_layers, name)]
+        assert early
+        for parameter in early:
+            parameter.requires_grad_(False)
 
     def loss(self, images: Tensor, targets: Targets) -> Tensor:
         raise NotImplementedError
@@ -52,17 +64,15 @@ class RFDetr(Peer):
     """rfdetr's Base, whose backbone starts from DINOv2-S. One query group is its fastest setting on a CPU."""
 
     size, backbone_lr = 336, 5e-5
+    early_layers = r"encoder\.embeddings\.|encoder\.layer\.[0-5]\."
 
     def __init__(self, classes: int, variant: str = "Base", groups: int = 1) -> None:
-        from rfdetr import config
-        from rfdetr.models.lwdetr import build_criterion_from_config, build_model_from_config
-
         super().__init__()
-        settings = getattr(config, f"RFDETR{variant}Config")(
+        settings = getattr(rfdetr_config, f"RFDETR{variant}Config")(
             num_classes=classes - 1, group_detr=groups, pretrain_weights=None, device="cpu"
         )  # it adds one class of its own
         self.model = build_model_from_config(settings)
-        self.criterion, _ = build_criterion_from_config(settings, config.TrainConfig(dataset_dir="."))
+        self.criterion, _ = build_criterion_from_config(settings, rfdetr_config.TrainConfig(dataset_dir="."))
 
     def loss(self, images: Tensor, targets: Targets) -> Tensor:
         terms = self.criterion(self.model(_normalised(images)), _per_image(targets, "labels"))
@@ -88,6 +98,7 @@ class Detr(Transformers):
     """The whole detector starts from COCO, since DETR learns almost nothing in minutes from a backbone alone."""
 
     softmax, lr, backbone_lr = True, 1e-4, 1e-5
+    early_layers = r"backbone\.model\.(conv1|layer1|layer2)\."
 
     def __init__(self, classes: int) -> None:
         super().__init__()
@@ -103,9 +114,9 @@ def _swin_config(size: int) -> Any:
 class RTDetr(Transformers):
     """RT-DETRv2 with its three-layer decoder, on ImageNet's Swin-T."""
 
-    def __init__(self, classes: int) -> None:
-        import timm
+    early_layers = r"swin\.(patch_embed|layers_[01])\."
 
+    def __init__(self, classes: int) -> None:
         super().__init__()
         config = transformers.RTDetrV2Config(
             backbone_config=_swin_config(self.size), num_labels=classes, decoder_layers=3
@@ -149,6 +160,7 @@ class FasterRCNN(Peer):
     """torchvision's, on our Swin-T, with fewer sampled regions than its default so that a CPU gets through them."""
 
     clip = 1.0
+    early_layers = r"body\.layers\.[01]\."
 
     def __init__(self, classes: int) -> None:
         super().__init__()

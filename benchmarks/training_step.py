@@ -7,8 +7,9 @@ from functools import partial
 
 import torch
 
+from benchmarks import peers
 from benchmarks.timing import race, report
-from vision.build import build_detector
+from vision.build import build_detector, configured_backbone
 from vision.config import load_config
 from vision.data.loader import Batch
 from vision.detr.criterion import detection_loss
@@ -42,18 +43,20 @@ def batch(side: int) -> Batch:
 
 def trainer(settings: dict, spec: dict | None = None) -> Trainer:
     config = load_config("detr_swin", settings)
-    return Trainer(build_detector(config.model, CLASSES, spec), config.train, Hardware.choose("cpu"))
+    return Trainer(
+        build_detector(config.model, CLASSES, configured_backbone(config.model, spec)),
+        config.train,
+        Hardware.choose("cpu"),
+    )
 
 
 def our_step(settings: dict, side: int, spec: dict | None = None) -> Callable[[], object]:
     return partial(trainer(_LIKE_THE_PEERS | settings, spec).train_step, [batch(side)])
 
 
-def peer_step(name: str, side: int, *options: object) -> Callable[[], object]:
-    from benchmarks import peers  # here, so that our own process does not carry transformers' memory
-
+def peer_step(hardware: Hardware, name: str, side: int, *options: object) -> Callable[[], object]:
     peer, data = getattr(peers, name)(CLASSES, *options).train(), batch(side)
-    return partial(peer.step, peer.optimiser(), Hardware.choose("cpu").autocast(), data.images, data.targets)
+    return partial(peer.step, peer.optimiser(), hardware.autocast(), data.images, data.targets)
 
 
 def _peak_megabytes(make_step: Callable[[], Callable[[], object]]) -> int:
@@ -81,9 +84,10 @@ def loss_share() -> float:
 
 
 def main() -> None:
+    hardware = Hardware.choose("cpu")  # here, so that the peer's own process keeps the default allocator
     makers = {
         "viper": partial(our_step, DEFORMABLE_DETR, 448),
-        "transformers": partial(peer_step, "DeformableDetr", 448),
+        "transformers": partial(peer_step, hardware, "DeformableDetr", 448),
     }
     # A child's peak starts from its parent's, so these go first.
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
@@ -91,7 +95,7 @@ def main() -> None:
     report("Step of Swin-T with a deformable encoder", race({name: make() for name, make in makers.items()}, rounds=5))
     print("  peak memory:", ", ".join(f"{name} {peak} MB" for name, peak in peaks.items()))
 
-    steps = {"viper": our_step(RF_DETR_NANO, 384, NANO_VIT), "rfdetr": peer_step("RFDetr", 384, "Nano", 13)}
+    steps = {"viper": our_step(RF_DETR_NANO, 384, NANO_VIT), "rfdetr": peer_step(hardware, "RFDetr", 384, "Nano", 13)}
     report("Step of RF-DETR Nano", race(steps, rounds=5))
     print(f"Matching and loss: {loss_share():.1%} of a step")
 

@@ -16,9 +16,8 @@ _DEFAULT_STRIDES = {"deformable": [8, 16, 32], "classic": [32]}
 _ENCODER_POINTS = 4
 
 
-def build_detector(config: ModelConfig, classes: int, backbone_spec: dict[str, Any] | None = None) -> Detector:
-    """Given `backbone_spec`, the backbone is built from it without weights, for a checkpoint to fill."""
-    backbone = _backbone(config, backbone_spec)
+def build_detector(config: ModelConfig, classes: int, backbone: Backbone | None = None) -> Detector:
+    backbone = backbone or configured_backbone(config)
     head, options = config.head, config.head.model_dump(exclude={"name"})
     neck_options = config.neck.model_dump(include={"blocks", "eps"}, exclude_none=True)
     neck: Any = _NECKS[config.neck.name](backbone.channels, head.width, **neck_options)
@@ -30,7 +29,8 @@ def build_detector(config: ModelConfig, classes: int, backbone_spec: dict[str, A
     return Detector(backbone, neck, encoder, DeformableHead(classes, neck.levels, **options))
 
 
-def _backbone(model: ModelConfig, spec: dict[str, Any] | None) -> Backbone:
+def configured_backbone(model: ModelConfig, spec: dict[str, Any] | None = None) -> Backbone:
+    """Given a `spec`, it is built from that without weights, for a checkpoint to fill."""
     config = model.backbone
     if spec is None:
         strides = config.strides or _DEFAULT_STRIDES[model.head.name]

@@ -15,10 +15,12 @@ FORMAT_VERSION = 1
 _KEY = "viper_detr"
 
 
-def is_model_file(source: object) -> bool:
-    """Whether `source` is meant as a file, rather than as a name, a hub id or a folder."""
-    path = Path(str(source))
-    return path.is_file() or path.suffix in (".safetensors", ".pt", ".pth")
+def model_file(source: str | Path) -> Path | None:
+    """The file that `source` means, itself or a run folder's best; None for a name, a hub id or another folder."""
+    path = Path(source)
+    if (path / "best.safetensors").is_file():
+        return path / "best.safetensors"
+    return path if path.is_file() or path.suffix in (".safetensors", ".pt", ".pth") else None
 
 
 def write_model_file(path: Path, description: dict[str, Any], tensors: StateDict) -> None:

@@ -71,3 +71,10 @@ def test_a_model_file_gives_its_fine_tuned_backbone(trained, tiny_swin):
     tuned = vision.create_backbone(trained.best)(images)
     torch.testing.assert_close(tuned, vision.load(trained.best).detector.backbone(images))
     assert not torch.allclose(tuned[-1], vision.create_backbone(tiny_swin)(images)[-1], atol=1e-2)
+
+
+def test_a_fine_tuned_vit_serves_at_other_strides(make_blocks, tiny, tiny_vit, tmp_path, caplog):
+    vision.train("detr_vit", make_blocks({1: "red"}), tmp_path, overrides=tiny | {"model.backbone.name": tiny_vit})
+    images = torch.randn(1, 3, 64, 64)
+    as_trained, other = (vision.create_backbone(tmp_path, strides=strides)(images) for strides in (None, [4, 32]))
+    assert torch.equal(as_trained[-1], other[-1]) and "stride 4 start fresh" in caplog.text

@@ -90,3 +90,18 @@ def test_weights_that_cannot_be_downloaded(blocks, tmp_path):
 def test_help_and_config_errors_do_not_import_torch():
     script = "import sys, vision.cli, vision.training; assert 'torch' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_an_unreadable_image_does_not_lose_the_others(cli, trained, blocks, tmp_path):
+    (tmp_path / "cut.png").write_bytes((blocks / "val/val4.png").read_bytes()[:200])
+    shutil.copy(blocks / "val/val5.png", tmp_path / "whole.png")
+    code, printed = cli("predict", trained.folder, "cut.png", "whole.png", "--out", "out")
+    assert code == 2 and "cut.png cannot be read" in printed
+    assert {row["file_name"] for row in json.loads((tmp_path / "out/detections.json").read_text())} == {"whole.png"}
+
+
+def test_unsplit_data_is_never_passed_off_as_a_split(cli, trained, blocks, tmp_path):
+    shutil.copytree(blocks / "val", tmp_path / "photos")
+    assert cli("evaluate", trained.best, "--data", "photos", "--split", "test")[0] == 2
+    code, printed = cli("evaluate", trained.best, "--data", "photos")
+    assert code == 0 and "all of it is scored" in printed

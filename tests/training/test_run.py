@@ -67,16 +67,16 @@ def test_random_weights_are_never_frozen(make_blocks, tiny, tmp_path):
     assert load_config(run.folder / "config.yaml").model.backbone.freeze == 0
 
 
-def test_early_stopping(make_blocks, tiny, tmp_path):
-    frozen = {
-        "train.lr": 1e-20,
-        "train.muon_lr": None,
-        "train.backbone_lr": 1e-20,
-        "train.patience": 2,
-        "train.validate_every": 1,
-    }
-    run = vision.train("detr_swin", make_blocks({1: "red"}), tmp_path, overrides=tiny | frozen | {"train.epochs": 50})
+def test_early_stopping(trained, blocks, tmp_path):
+    frozen = {"train.lr": 1e-20, "train.backbone_lr": 1e-20, "train.patience": 2, "train.validate_every": 1}
+    run = vision.train("finetune", blocks, tmp_path, trained.best, frozen | {"train.batch_size": 16})
     assert [record["epoch"] for record in records(run, "val")] == [1, 2, 3]
+
+
+def test_without_validation_boxes_the_last_model_is_kept(make_blocks, tiny, tmp_path, capsys):
+    data, settings = make_blocks({1: "red"}, val=1, empty=1), {"train.epochs": 3, "train.patience": 1}
+    assert vision.train("detr_swin", data, tmp_path, overrides=tiny | settings).metrics["AP"] is None
+    assert capsys.readouterr().out.count("  best\n") == 3
 
 
 def test_a_budget_too_small_for_anything_still_gives_a_model(make_blocks, tiny, tmp_path):

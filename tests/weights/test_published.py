@@ -43,10 +43,21 @@ def save_rf_detr(folder, shape):
 
 def assert_same_outputs(ours, theirs, size):
     images = torch.randint(256, (1, 3, *size), generator=torch.Generator().manual_seed(0)).float()
+    proposals = []
+    for proposer in getattr(ours.head, "proposers", []):
+        proposer.register_forward_hook(lambda _, __, result: proposals.append(result[1]))
     with torch.no_grad():
         output, expected = ours(images), theirs(pixel_values=(images - ours.mean) / ours.std)
-    torch.testing.assert_close(output.logits, expected.logits, atol=1e-3, rtol=0)
-    torch.testing.assert_close(output.boxes, expected.pred_boxes, atol=1e-3, rtol=0)
+
+    # Two proposals whose scores differ by rounding alone may be ranked either way, and so reach each other's query.
+    clear = torch.ones(output.logits.shape[1], dtype=torch.bool)
+    for chosen in proposals:
+        tied = chosen.logits[0].amax(-1).diff() > -5e-6
+        clear[1:] &= ~tied
+        clear[:-1] &= ~tied
+    assert clear.float().mean() > 0.95
+    torch.testing.assert_close(output.logits[0, clear], expected.logits[0, clear], atol=1e-3, rtol=0)
+    torch.testing.assert_close(output.boxes[0, clear], expected.pred_boxes[0, clear], atol=1e-3, rtol=0)
 
 
 @pytest.fixture(scope="module")

@@ -2,16 +2,18 @@ import pytest
 import torch
 
 import vision
+from vision.build import build_detector, configured_backbone
 from vision.config import load_config
 from vision.structures import Category
 from vision.weights.sources import open_checkpoint
-from vision.weights.transfer import detector_from, inherit_settings
+from vision.weights.transfer import inherit_settings, transfer
 
 
 def start_from(source, names, settings):
     checkpoint = open_checkpoint(source)
     config = inherit_settings(load_config("finetune", {"init": str(source)} | settings), checkpoint)
-    detector, account = detector_from(checkpoint, config, [Category(i, name) for i, name in enumerate(names)])
+    detector = build_detector(config.model, len(names), configured_backbone(config.model, checkpoint.backbone))
+    account = transfer(checkpoint, detector, config, [Category(i, name) for i, name in enumerate(names)])
     return checkpoint.tensors, detector, "\n".join(account)
 
 

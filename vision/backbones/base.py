@@ -22,7 +22,7 @@ class Backbone(nn.Module, ABC):
     mean: Sequence[float] = IMAGENET_MEAN
     std: Sequence[float] = IMAGENET_STD
     spec: dict[str, Any]  # plain data from which `build_backbone` makes the same network
-    plain = False  # a transformer with a single stride, which needs a pyramid
+    plain = False  # it gives only a transformer's last map, and so needs a pyramid
     _checkpointing = False
 
     @abstractmethod

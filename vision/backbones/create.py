@@ -1,17 +1,18 @@
 """From a name to a backbone with its weights."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from vision.backbones.base import Backbone
+from vision.backbones.base import STRIDES, Backbone
 from vision.backbones.published import read_backbone
 from vision.backbones.pyramid import SimplePyramid
 from vision.backbones.swin import Swin
 from vision.backbones.timm_model import TimmBackbone
 from vision.backbones.vit import ViT
 from vision.errors import UserError, suggestion
-from vision.model_format import is_model_file, read_model_file
+from vision.model_format import model_file, read_model_file
 from vision.state_dicts import StateDict, load_exactly
 
 
@@ -61,12 +62,12 @@ def create_backbone(
     """
     name, options = str(name), {"strides": strides and list(strides), "windows": windows}
     options = {key: value for key, value in options.items() if value is not None}
-    if is_model_file(name):
-        description, tensors = read_model_file(Path(name))
+    if path := model_file(name):
+        description, tensors = read_model_file(path)
         backbone = build_backbone(description["backbone"] | options, drop_path)
         if pretrained:
             own = {key.removeprefix("backbone."): t for key, t in tensors.items() if key.startswith("backbone.")}
-            load_exactly(backbone, _without_later_stages(own, backbone), name)
+            load_exactly(backbone, _for_other_strides(own, backbone), name)
     elif name in PRESETS and not pretrained:
         backbone = build_backbone(PRESETS[name][1] | options, drop_path)
     elif name in PRESETS or "/" in name or Path(name).is_dir():
@@ -75,7 +76,7 @@ def create_backbone(
         backbone = build_backbone(spec | options, drop_path)
         if pretrained:
             body = backbone.body if isinstance(backbone, SimplePyramid) else backbone
-            load_exactly(body, _without_later_stages(tensors, body), source)
+            load_exactly(body, _for_other_strides(tensors, body), source)
     else:
         _check_timm_name(name)
         backbone = build_backbone({"kind": "timm", "name": name} | options, drop_path, pretrained=pretrained)
@@ -95,18 +96,23 @@ def build_backbone(spec: dict[str, Any], drop_path: float = 0.0, **extra: Any) -
     backbone = _KINDS[kind](**arguments, drop_path=drop_path, **extra)
     if mean and std:
         backbone.mean, backbone.std = tuple(mean), tuple(std)
-    if backbone.plain and "outputs" not in spec:
+    if backbone.plain:
         backbone = SimplePyramid(backbone, spec.get("strides"))
     backbone.spec = spec | {"mean": list(backbone.mean), "std": list(backbone.std)}
     return backbone
 
 
-def _without_later_stages(tensors: StateDict, backbone: Backbone) -> StateDict:
-    """A Swin that stops before stride 32 has no use for the rest."""
-    unused = (
-        tuple(f"layers.{stage}." for stage in range(len(backbone.stages()), 4)) if isinstance(backbone, Swin) else ()
-    )
-    return {key: tensor for key, tensor in tensors.items() if not key.startswith(unused)}
+def _for_other_strides(tensors: StateDict, backbone: Backbone) -> StateDict:
+    """Leave out the layers of strides that are not wanted. Pyramid levels that the weights lack start fresh."""
+    if isinstance(backbone, Swin):
+        unused = tuple(f"layers.{stage}." for stage in range(len(backbone.stages()), len(STRIDES)))
+        return {key: tensor for key, tensor in tensors.items() if not key.startswith(unused)}
+    if isinstance(backbone, SimplePyramid):
+        levels = backbone.levels.state_dict(prefix="levels.")
+        if fresh := sorted({key.split(".")[1] for key in levels.keys() - tensors.keys()}):
+            logging.getLogger(__name__).warning(f"The pyramid's levels at stride {', '.join(fresh)} start fresh.")
+        return levels | {key: t for key, t in tensors.items() if key in levels or not key.startswith("levels.")}
+    return tensors
 
 
 def _check_timm_name(name: str) -> None:

@@ -40,8 +40,6 @@ class ViT(Backbone):
     weights' authors resample them.
     """
 
-    plain = True
-
     def __init__(
         self,
         width: int,
@@ -60,7 +58,7 @@ class ViT(Backbone):
         drop_path: float = 0.0,
     ) -> None:
         super().__init__()
-        self.windows = windows
+        self.plain, self.windows = outputs is None, windows
         self.global_blocks = set(range(2, depth, 3) if global_blocks is None else global_blocks)
         self.outputs = list(outputs or [depth - 1])
         self.channels, self.strides = [width] * len(self.outputs), [patch] * len(self.outputs)
@@ -77,6 +75,9 @@ class ViT(Backbone):
         return [[self.embedding, *stages[0]], *stages[1:-1], [*stages[-1], self.norm]]
 
     def forward(self, images: Tensor) -> list[Tensor]:
+        patch = self.embedding.patch
+        if not self.plain and any(side % patch for side in images.shape[2:]):  # a head expects maps of the whole image
+            images = F.interpolate(images, [side + -side % patch for side in images.shape[2:]], mode="bilinear")
         return self._encode(images)[1]
 
     def cls_embedding(self, images: Tensor) -> Tensor:

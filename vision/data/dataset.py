@@ -35,7 +35,7 @@ def _collector_paused() -> Iterator[None]:
 @_collector_paused()
 def open_dataset(path: str | Path, *, splits: Collection[str] | None = None) -> Dataset:
     """Read and check a dataset's folder or annotation file. `splits` limits the work to those, and to "all"."""
-    path = Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111 (links keep their own names)
+    path = existing(path)
     try:
         reading = _recognise(path)
         drafts, notes = _read_splits(reading, splits, path)
@@ -52,6 +52,15 @@ def open_dataset(path: str | Path, *, splits: Collection[str] | None = None) -> 
     if "train" in built and "val" in built:
         notes += _untrained_classes(built["train"], built["val"], categories)
     return Dataset(reading.format, categories, built, list(dict.fromkeys(notes)))
+
+
+def existing(path: str | Path) -> Path:
+    """The absolute path of a dataset that is there."""
+    path = Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111 (links keep their own names)
+    if not path.exists():
+        siblings = [child.name for child in path.parent.iterdir()] if path.parent.is_dir() else []
+        raise UserError(f"{path} does not exist.{suggestion(path.name, siblings)} {_EXPECTED}")
+    return path
 
 
 def training_splits(dataset: Dataset, seed: int, holdout: float) -> tuple[Split, Split, list[str]]:
@@ -89,9 +98,6 @@ def training_splits(dataset: Dataset, seed: int, holdout: float) -> tuple[Split,
 
 
 def _recognise(path: Path) -> Reading:
-    if not path.exists():
-        siblings = [child.name for child in path.parent.iterdir()] if path.parent.is_dir() else []
-        raise UserError(f"{path} does not exist.{suggestion(path.name, siblings)} {_EXPECTED}")
     readers = [reader for reader in _READERS if path.is_dir() or path.suffix.lower() in reader.SUFFIXES]
     if not readers:
         raise UserError(f"{path} is not a label file; if it is an archive, unpack it. {_EXPECTED}")

@@ -26,6 +26,8 @@ def read_image(source: ImageSource) -> np.ndarray:
         return _rgb(_from_array(source))
     if isinstance(source, Image.Image):
         return _rgb(ImageOps.exif_transpose(source))
+    if not isinstance(source, str | os.PathLike):
+        raise UserError(f"A {type(source).__name__} is not an image. Pass a path, a PIL image or a NumPy array.")
     with _opened(source) as image:
         ImageOps.exif_transpose(image, in_place=True)
         return _rgb(image)

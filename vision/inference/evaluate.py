@@ -9,6 +9,7 @@ import numpy as np
 from vision.atomic import write_atomically
 from vision.console import progress, say
 from vision.data.dataset import open_dataset
+from vision.data.formats.tree import UNSPLIT
 from vision.data.records import Split
 from vision.errors import UserError, listing
 from vision.evaluation.coco import Metrics, Results, coco_metrics, corners_to_xywh
@@ -26,6 +27,10 @@ def evaluate(
     dataset = open_dataset(data, splits=[split or "val"])
     model = model if isinstance(model, Model) else load(model)
     name, chosen = next(iter(dataset.splits.items()))
+    if name == UNSPLIT and split not in (None, UNSPLIT):
+        raise UserError(f"{data} is not split, so it has no '{split}' split. Leave out --split to score all of it.")
+    if name == UNSPLIT:
+        say("The data is not split, so all of it is scored. If the model was trained on it, the figures are too high.")
     for note in dataset.notes:
         say(note)
     _compare_classes(model, dataset.categories, chosen)

@@ -2,8 +2,11 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import tee
 from pathlib import Path
+
+import numpy as np
 
 from vision.atomic import write_atomically
 from vision.console import progress, say
@@ -35,13 +38,23 @@ def find_images(sources: Sequence[Path]) -> dict[str, Path]:
 
 
 def predict_files(model: Model, images: dict[str, Path], folder: Path, threshold: float | None = None) -> None:
-    """Write detections.json and a drawn copy of each image."""
-    rows = []
+    """Write detections.json and a drawn copy of each image. Unreadable files are reported after the rest are done."""
+    rows, faults = [], []
+
+    def readable() -> Iterator[tuple[str, np.ndarray]]:
+        for name, path in images.items():
+            try:
+                yield name, read_image(path)
+            except UserError as error:
+                faults.append(str(error))
+
+    to_detect, to_draw = tee(readable())
+    stream, done = model.stream((pixels for _, pixels in to_detect), threshold), 0
     with progress("Predicting") as update:
-        for done, (name, found) in enumerate(zip(images, model.stream(images.values(), threshold), strict=True), 1):
+        for done, (found, (name, pixels)) in enumerate(zip(stream, to_draw, strict=True), 1):
             drawn = folder / f"{name}{_DRAWN}"
             drawn.parent.mkdir(parents=True, exist_ok=True)
-            draw(read_image(images[name]), found).save(drawn, quality=90)
+            draw(pixels, found).save(drawn, quality=90)
             columns = (
                 found.category_ids.tolist(),
                 found.names,
@@ -53,5 +66,8 @@ def predict_files(model: Model, images: dict[str, Path], folder: Path, threshold
                 for category_id, label, score, box in zip(*columns, strict=True)
             ]
             update(done / len(images), f"{done}/{len(images)} images")
-    write_atomically(folder / "detections.json", json.dumps(rows).encode())
-    say(f"Found {len(rows)} objects in {len(images)} images. The pictures and detections.json are in {folder}.")
+    if done:
+        write_atomically(folder / "detections.json", json.dumps(rows).encode())
+        say(f"Found {len(rows)} objects in {done} images. The pictures and detections.json are in {folder}.")
+    if faults:
+        raise UserError("\n".join(faults))

@@ -8,6 +8,8 @@ import ctypes
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
 
 import numba
 import numpy as np
@@ -17,7 +19,12 @@ _OPENMP_PARALLEL = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None
 _OWNER = os.getpid()  # OpenMP hangs in a forked child, whose threads are gone
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
-kernel = numba.njit(nogil=True, cache=True, error_model="numpy")
+
+def kernel(function: Callable[..., Any]) -> Any:
+    compiled = numba.njit(function, nogil=True, error_model="numpy")
+    with suppress(RuntimeError):  # no folder is writable, as in many containers: then each process compiles anew
+        compiled.enable_caching()
+    return compiled
 
 
 def flat(tensor: torch.Tensor) -> np.ndarray:

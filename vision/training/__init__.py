@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vision.config import load_config
+from vision.data.dataset import existing
 from vision.folders import output_folder
 
 if TYPE_CHECKING:
@@ -23,9 +24,10 @@ def train(
     started = time.monotonic()
     paths = {key: str(path) for key, path in (("data.path", data), ("init", init)) if path is not None}
     settings = load_config(config, {**(overrides or {}), **paths})
-    name = Path(config).stem
-    output_folder(out, name, must_be_empty=True)
+    output_folder(out, Path(config).stem, must_be_empty=True)
+    if settings.data.path is not None:
+        existing(settings.data.path)
 
     from vision.training.run import run_training  # after the quick checks, because torch takes seconds to import
 
-    return run_training(settings, name, out, started)
+    return run_training(settings, config, out, started)

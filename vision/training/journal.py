@@ -22,11 +22,14 @@ class Journal:
         self.folder, self.started = folder, started
         self.records: list[dict[str, Any]] = []
         self._recent: deque[dict[str, float]] = deque(maxlen=_STEPS_PER_RECORD)
+        self._skipped = 0
         self._board = Writer(str(folder / "tensorboard"))
 
     def add_step(self, step: int, losses: dict[str, float], lr: float) -> None:
         if losses:
             self._recent.append(losses)
+        else:
+            self._skipped += 1
         if self._recent and (step == 1 or step % _STEPS_PER_RECORD == 0):
             terms = {
                 f"loss_{name}": sum(one[name] for one in self._recent) / len(self._recent) for name in self._recent[0]
@@ -41,6 +44,9 @@ class Journal:
         scores = "  ".join(f"{name} {figure(metrics[name])}" for name in ("AP", "AP50", "AP75"))
         elapsed = clock(time.monotonic() - self.started)
         say(f"epoch {epoch:5.1f}  {elapsed:>7}  loss {self.recent_loss():5.2f}  {scores}{'  best' if best else ''}")
+        if self._skipped:
+            say(f"{self._skipped} steps were skipped because their gradients were not finite.")
+            self._skipped = 0
 
     def close(self) -> None:
         self._board.close()

@@ -1,6 +1,5 @@
 """The training loop."""
 
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
@@ -40,30 +39,29 @@ class Trainer:
     ) -> Metrics:
         """Train to the end of the schedule, saving each new best. Returns the best metrics."""
         best: Metrics = {}
-        done, stale = schedule.progress(0), 0
+        stale = 0
         with progress("Training") as update:
             for parts in batches:
-                rate = schedule.rate(done)
+                rate = schedule.rate()
                 losses = self.train_step(parts, rate)
-                done, epoch = max(done, schedule.progress(self.step)), schedule.epoch(self.step)
+                schedule.advance()
                 journal.add_step(self.step, losses, rate * self.config.lr)
-                update(done, f"epoch {epoch:.1f}  loss {journal.recent_loss():.2f}")
-                if done < 1 and not schedule.validates_after(self.step):
+                update(schedule.done, f"epoch {schedule.epoch:.1f}  loss {journal.recent_loss():.2f}")
+                if not schedule.validation_is_due():
                     continue
 
-                started = time.monotonic()
                 metrics = validate()
-                improved = not best or (metrics["AP"] or 0) > (best["AP"] or 0)
-                best, stale = (metrics, 0) if improved else (best, stale + 1)
-                if improved:
+                ap, record = metrics["AP"] or 0, best.get("AP") or 0
+                if ap >= record:  # where AP cannot tell two models apart, the one trained longer is the better bet
+                    best = metrics
                     save(metrics)
-                journal.add_validation(self.step, epoch, metrics, improved)
-                schedule.validation_seconds = time.monotonic() - started
+                stale = 0 if ap > record or record == 0 else stale + 1
+                journal.add_validation(self.step, schedule.epoch, metrics, best is metrics)
+                schedule.note_validation()
 
                 if stale == self.config.patience:
                     say(f"Stopping early: AP has not risen in {stale} validations (train.patience).")
-                    break
-                if done >= 1 or schedule.progress(self.step) >= 1:
+                if stale == self.config.patience or schedule.done >= 1:
                     break
         return best
 

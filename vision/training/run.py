@@ -9,7 +9,7 @@ import numpy as np
 import torch
 import yaml
 
-from vision.build import build_detector
+from vision.build import build_detector, configured_backbone
 from vision.config import Config, changed
 from vision.console import say
 from vision.data.augment import Augmentation
@@ -18,7 +18,6 @@ from vision.data.images import read_image
 from vision.data.loader import TrainingBatches
 from vision.data.records import Split
 from vision.data.synthetic import generate_sample
-from vision.detr.detector import Detector
 from vision.evaluation.coco import Metrics, coco_metrics
 from vision.evaluation.summary import summary, write_metrics
 from vision.folders import claim_run_folder
@@ -32,7 +31,7 @@ from vision.training.loop import Trainer
 from vision.training.schedule import Schedule
 from vision.weights.checkpoint import Checkpoint
 from vision.weights.sources import open_checkpoint
-from vision.weights.transfer import detector_from, inherit_settings
+from vision.weights.transfer import inherit_settings, transfer
 
 _SAMPLE, _SAMPLE_MINUTES = Path("datasets/sample"), 3.0
 _MOST_GPU_WORKERS = 8
@@ -49,17 +48,22 @@ class Run:
         return self.folder / "best.safetensors"
 
 
-def run_training(config: Config, name: str, out: str | Path | None, started: float) -> Run:
+def run_training(config: Config, source: str | Path, out: str | Path | None, started: float) -> Run:
     hardware = Hardware.choose(config.train.device, config.train.precision)
-    synthetic = config.data.path is None
-    if synthetic:
-        config = _on_the_sample(config)
     start = open_checkpoint(config.init) if config.init else None
-    config = inherit_settings(config, start) if start else _unfrozen_if_random(config)
+    config = inherit_settings(config, start) if start else _for_random_weights(config)
+    torch.manual_seed(config.seed)
+    backbone = configured_backbone(
+        config.model, start.backbone if start else None
+    )  # before the data, which is slow to check
+    if synthetic := config.data.path is None:
+        config = _on_the_sample(config)
     categories, train, val = _open_data(config)
-    detector = _first_detector(config, categories, start)
+    detector = build_detector(config.model, len(categories), backbone)
+    if start:
+        say("\n".join(transfer(start, detector, config, categories)))
 
-    folder = claim_run_folder(out, name, yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False))
+    folder = claim_run_folder(out, Path(source).stem, yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False))
     sizing = Sizing(config.data.size, config.data.max_size, config.data.antialias)
     trainer = Trainer(detector, config.train, hardware)
     model = Model(trainer.average.detector, categories, sizing, hardware)
@@ -88,7 +92,7 @@ def run_training(config: Config, name: str, out: str | Path | None, started: flo
     if synthetic:
         say(
             f"\nThat was synthetic data. To train on your own (COCO, Pascal VOC or YOLO):\n"
-            f"  viper-detr train {name} --data PATH"
+            f"  viper-detr train {source} --data PATH"
         )
     return run
 
@@ -99,11 +103,11 @@ def _on_the_sample(config: Config) -> Config:
     return changed(config, {"data.path": str(generate_sample(_SAMPLE)), "train.minutes": minutes})
 
 
-def _unfrozen_if_random(config: Config) -> Config:
-    if config.model.backbone.pretrained or not config.model.backbone.freeze:
+def _for_random_weights(config: Config) -> Config:
+    if config.model.backbone.pretrained:
         return config
-    say("The backbone starts from random weights, so none of it is frozen.")
-    return changed(config, {"model.backbone.freeze": 0})
+    say("The backbone starts from random weights, so all its layers train, and at one rate.")
+    return changed(config, {"model.backbone.freeze": 0, "train.layer_decay": 1})
 
 
 def _open_data(config: Config) -> tuple[list[Category], Split, Split]:
@@ -123,15 +127,6 @@ def _open_data(config: Config) -> tuple[list[Category], Split, Split]:
             f"set model.head.queries={objects.max()} or more."
         )
     return dataset.categories, train, val
-
-
-def _first_detector(config: Config, categories: list[Category], start: Checkpoint | None) -> Detector:
-    torch.manual_seed(config.seed)
-    if start is None:
-        return build_detector(config.model, len(categories))
-    detector, account = detector_from(start, config, categories)
-    say("\n".join(account))
-    return detector
 
 
 def _workers(config: Config, hardware: Hardware) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from vision.build import build_detector
+from vision.build import build_detector, configured_backbone
 from vision.config import ModelConfig
 from vision.detr.detector import Detector
 from vision.model_format import read_model_file, write_model_file
@@ -44,6 +44,8 @@ class Checkpoint:
 
     def detector(self, source: object) -> Detector:
         with torch.random.fork_rng([]):  # loading a model should not move the caller's random state
-            detector = build_detector(self.config, len(self.categories), self.backbone)
+            detector = build_detector(
+                self.config, len(self.categories), configured_backbone(self.config, self.backbone)
+            )
         load_exactly(detector, self.tensors, source)
         return detector

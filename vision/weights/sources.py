@@ -4,7 +4,7 @@ from pathlib import Path
 
 from vision.errors import UserError
 from vision.hub import Published
-from vision.model_format import is_model_file
+from vision.model_format import model_file
 from vision.weights.checkpoint import Checkpoint
 from vision.weights.detr import read_detr
 from vision.weights.rf_detr import read_rf_detr
@@ -13,10 +13,8 @@ _READERS = {"detr": read_detr, "rf_detr": read_rf_detr}
 
 
 def open_checkpoint(source: str | Path) -> Checkpoint:
-    if Path(source, "best.safetensors").is_file():  # a run folder
-        source = Path(source, "best.safetensors")
-    if is_model_file(source):
-        return Checkpoint.read(Path(source))
+    if path := model_file(source):
+        return Checkpoint.read(path)
     published = Published(str(source))
     config = published.settings()
     kind = config.get("model_type") or config.get("architecture")

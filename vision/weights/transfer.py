@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import torch
 
-from vision.build import build_detector
 from vision.config import Config, validated
 from vision.config.files import flattened
 from vision.detr.detector import Detector
@@ -33,16 +32,17 @@ def inherit_settings(config: Config, checkpoint: Checkpoint) -> Config:
             f"The config describes another network than {config.init}:{''.join(conflicts)}\n"
             "Remove these settings, or use the config `finetune`, which takes the network from the checkpoint."
         )
+    if not config.model.backbone.pretrained:
+        raise UserError(f"model.backbone.pretrained is false, but {config.init} brings weights. Remove one of the two.")
+    checkpoint.detector(config.init)  # proves that the file is whole, so that any later gap is one the config asked for
     if "data.size" not in given:
         stored |= {f"data.{key}": getattr(checkpoint.sizing, key) for key in ("size", "max_size")}
     stored["data.antialias"] = checkpoint.sizing.antialias
     return validated({key: value for key, value in stored.items() if key not in _OF_THE_RUN} | given, config.init)
 
 
-def detector_from(checkpoint: Checkpoint, config: Config, categories: Sequence[Category]) -> tuple[Detector, list[str]]:
-    """The run's detector with every weight of the checkpoint that it can use, and an account of what those were."""
-    checkpoint.detector(config.init)  # proves that the file is whole, so any gap below is one that the config asked for
-    detector = build_detector(config.model, len(categories), checkpoint.backbone)
+def transfer(checkpoint: Checkpoint, detector: Detector, config: Config, categories: Sequence[Category]) -> list[str]:
+    """Copy into `detector` every weight of the checkpoint that it can use. Returns an account of what those were."""
     old_row = {category.name.casefold(): row for row, category in enumerate(checkpoint.categories)}
     rows = {row: old_row[c.name.casefold()] for row, c in enumerate(categories) if c.name.casefold() in old_row}
     no_object = {-1: -1} if config.model.head.name == "classic" else {}
@@ -61,7 +61,7 @@ def detector_from(checkpoint: Checkpoint, config: Config, categories: Sequence[C
             tensor[..., : old.shape[-2], :] = old[..., : tensor.shape[-2], :]
         else:
             tensor.copy_(old)
-    return detector, _account(checkpoint, config, [c.name for c in categories], set(rows))
+    return _account(checkpoint, config, [c.name for c in categories], set(rows))
 
 
 def _account(checkpoint: Checkpoint, config: Config, names: list[str], kept: set[int]) -> list[str]:
