@@ -63,7 +63,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("datasets", nargs="*", default=["bccd", "aquarium"], help="folders, or names in VIPER_DATA")
     parser.add_argument(
-        "--models", nargs="+", default=["swin", "vit", "rfdetr", "rtdetr", "detr"], choices=OURS | PEERS
+        "--models", nargs="+", default=list(OURS | PEERS), choices=OURS | PEERS
     )
     parser.add_argument("--minutes", type=float, default=3)
     parser.add_argument("--seed", type=int, default=0)

@@ -30,7 +30,8 @@ def parse_yaml(text: str | bytes, source: object) -> Any:
         return yaml.load(text, _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(f"{source}{line}: {error.problem}. Correct the YAML there.") from None
+        remedy = "Correct the YAML there. It takes plain spaces, not tabs or no-break spaces."
+        raise UserError(f"{source}{line}: {error.problem}. {remedy}") from None
     except yaml.YAMLError:
         raise UserError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
 
