@@ -62,9 +62,7 @@ def train_peer(name: str, data: Path, settings: dict) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("datasets", nargs="*", default=["bccd", "aquarium"], help="folders, or names in VIPER_DATA")
-    parser.add_argument(
-        "--models", nargs="+", default=list(OURS | PEERS), choices=OURS | PEERS
-    )
+    parser.add_argument("--models", nargs="+", default=list(OURS | PEERS), choices=OURS | PEERS)
     parser.add_argument("--minutes", type=float, default=3)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
