@@ -8,6 +8,8 @@ from safetensors.torch import save_file
 
 import vision
 from vision.backbones import ViT
+from vision.build import configured_backbone
+from vision.config import load_config
 
 
 def assert_equal_tokens(backbone, images, expected, prefix=1):
@@ -69,3 +71,20 @@ def test_only_global_blocks_see_across_windows(global_blocks, reaches):
     changed[..., :8, :16] += 1
     moved = (vit(images)[0] != vit(changed)[0]).any(1)[0]
     assert moved[:2, :4].all() and moved[2:].any() == moved[:, 4:].any() == reaches
+
+
+@pytest.mark.parametrize("name", ["vit_tiny", "vit_small", "vit_base", "vit_large"])
+def test_each_size_has_timms_blocks(name):
+    counterpart = "vit_tiny_patch16_224" if name == "vit_tiny" else f"{name}_patch14_dinov2"
+    with torch.device("meta"):
+        ours, theirs = vision.create_backbone(name, pretrained=False).body, timm.create_model(counterpart)
+    assert sorted(p.shape for p in ours.blocks.parameters()) == sorted(p.shape for p in theirs.blocks.parameters())
+    assert ours.blocks[0].attention.depth == theirs.blocks[0].attn.head_dim
+
+
+@torch.no_grad()
+def test_the_windows_setting_changes_the_maps_but_not_their_sizes(tiny_vit):
+    configs = (load_config("detr_vit", {"model.backbone": {"name": tiny_vit, "windows": n}}) for n in (None, 3))
+    plain, windowed = (configured_backbone(config.model)(noise(80, 112)) for config in configs)
+    assert [level.shape for level in plain] == [level.shape for level in windowed]
+    assert not torch.allclose(plain[1], windowed[1], atol=1e-3)
