@@ -46,14 +46,14 @@ def train_peer(name: str, data: Path, settings: dict) -> float:
     torch.manual_seed(config.seed)
     peer = PEERS[name](len(dataset.categories)).train()
     peer.freeze_early_layers()
-    optimiser, sizing, schedule = peer.optimiser(), Sizing(peer.size), Schedule(config, len(train), len(val), started)
+    optimiser, sizing, schedule = peer.optimiser(), Sizing(peer.size), Schedule(config, len(train), len(val))
     batches = TrainingBatches(train, Augmentation(sizing, flip=0.5, scale=(1, 1), crop=1, colour=0), config.seed)
     while schedule.done < 1:
         scale_rates(optimiser, schedule.rate())
-        positions = range(schedule.step * batch_size, (schedule.step + 1) * batch_size)
+        positions = range(schedule.at.step * batch_size, (schedule.at.step + 1) * batch_size)
         (batch,) = batches[Order(positions, peer.size, mosaic=0)]
         peer.step(optimiser, hardware.autocast(), batch.images, batch.targets)
-        schedule.advance()
+        schedule.advance(time.monotonic() - started)
     print(f"{name} trained for {schedule.epoch:.1f} epochs")
     model = vision.Model(peer, dataset.categories, sizing, hardware)
     return coco_metrics(val, dataset.categories, detect_split(model, val, dataset.categories))["AP"]

@@ -1,4 +1,4 @@
-"""Deformable attention, forward + backward in fp32, beside transformers."""
+"""Deformable attention, forward + backward beside transformers."""
 
 import torch
 from transformers.models.deformable_detr.modeling_deformable_detr import MultiScaleDeformableAttention
@@ -13,13 +13,16 @@ CASES = {  # queries, level shapes
 }
 
 
-def measure(queries: int, shapes: list[tuple[int, int]]) -> dict[str, float]:
-    batch, heads, depth, points = 2, 8, 32, 4
-    value = torch.randn(batch, sum(h * w for h, w in shapes), heads, depth, requires_grad=True)
-    locations = torch.rand(batch, queries, heads, len(shapes), points, 2, requires_grad=True)
-    weights = torch.rand(batch, queries, heads, len(shapes), points, requires_grad=True)
-    inputs, grad = (value, locations, weights), torch.randn(batch, queries, heads * depth)
-    peer = MultiScaleDeformableAttention()
+def measure(
+    queries: int, shapes: list[tuple[int, int]], batch: int = 2, device: str = "cpu", dtype: torch.dtype = torch.float32
+) -> dict[str, float]:
+    """`dtype` is that of the values. Below fp32 the peer runs under autocast, as in training."""
+    heads, depth, points, options = 8, 32, 4, {"device": device, "requires_grad": True}
+    value = torch.randn(batch, sum(h * w for h, w in shapes), heads, depth, dtype=dtype, **options)
+    locations = torch.rand(batch, queries, heads, len(shapes), points, 2, **options)
+    weights = torch.rand(batch, queries, heads, len(shapes), points, **options)
+    inputs, grad = (value, locations, weights), torch.randn(batch, queries, heads * depth).to(value)
+    peer = torch.autocast(device, dtype, enabled=dtype != torch.float32)(MultiScaleDeformableAttention().forward)
 
     def ours() -> tuple[torch.Tensor, ...]:
         return torch.autograd.grad(deformable_attention(value, shapes, locations, weights), inputs, grad)
@@ -27,8 +30,9 @@ def measure(queries: int, shapes: list[tuple[int, int]]) -> dict[str, float]:
     def theirs() -> tuple[torch.Tensor, ...]:
         return torch.autograd.grad(peer(value, None, shapes, None, locations, weights, 64), inputs, grad)
 
-    torch.testing.assert_close(ours()[0], theirs()[0], atol=1e-3, rtol=1e-3)
-    return race({"viper": ours, "transformers": theirs})
+    found, expected = ours()[0].float(), theirs()[0].float()
+    assert (found - expected).norm() < 0.02 * expected.norm()
+    return race({"viper": ours, "transformers": theirs}, rounds=21)
 
 
 def main() -> None:

@@ -61,10 +61,10 @@ def _visit(split: Split) -> None:
 def measure(root: Path) -> None:
     start, checking = time.perf_counter(), 0.0
 
-    def timed_check(entries: list) -> dict:
+    def timed_check(*arguments: object) -> dict:
         nonlocal checking
         began = time.perf_counter()
-        sizes = measure_images(entries)
+        sizes = measure_images(*arguments)
         checking = time.perf_counter() - began
         return sizes
 

@@ -6,8 +6,6 @@ from typing import Any
 import timm
 import torch
 import transformers
-from rfdetr import config as rfdetr_config
-from rfdetr.models.lwdetr import build_criterion_from_config, build_model_from_config
 from torch import Tensor, nn
 
 from vision.backbones.adapters import faster_rcnn
@@ -53,7 +51,8 @@ class Peer(nn.Module):
 
 
 def _normalised(images: Tensor) -> Tensor:
-    return (images / 255 - torch.tensor(IMAGENET_MEAN).view(3, 1, 1)) / torch.tensor(IMAGENET_STD).view(3, 1, 1)
+    mean, std = torch.tensor([IMAGENET_MEAN, IMAGENET_STD], device=images.device).view(2, 3, 1, 1)
+    return (images / 255 - mean) / std
 
 
 def _per_image(targets: Targets, labels_key: str) -> list[dict[str, Tensor]]:
@@ -67,6 +66,9 @@ class RFDetr(Peer):
     early_layers = r"encoder\.embeddings\.|encoder\.layer\.[0-5]\."
 
     def __init__(self, classes: int, variant: str = "Base", groups: int = 1) -> None:
+        from rfdetr import config as rfdetr_config
+        from rfdetr.models.lwdetr import build_criterion_from_config, build_model_from_config
+
         super().__init__()
         settings = getattr(rfdetr_config, f"RFDETR{variant}Config")(
             num_classes=classes - 1, group_detr=groups, pretrain_weights=None, device="cpu"
@@ -142,10 +144,10 @@ class _NormedMaps(nn.Module):
 class DeformableDetr(Transformers):
     """Two-stage, with box refinement, on three levels of Swin-T."""
 
-    def __init__(self, classes: int) -> None:
+    def __init__(self, classes: int, size: int) -> None:
         super().__init__()
         config = transformers.DeformableDetrConfig(
-            backbone_config=_swin_config(448),
+            backbone_config=_swin_config(size),
             num_labels=classes,
             num_feature_levels=3,
             two_stage=True,

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import torch
+
 
 def data_folder() -> Path:
     if "VIPER_DATA" not in os.environ:
@@ -20,6 +22,8 @@ def race(rivals: dict[str, Callable[[], object]], rounds: int = 9) -> dict[str, 
         for name, run in rivals.items():
             start = time.perf_counter()
             run()
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()
             times[name].append(1000 * (time.perf_counter() - start))
     return {name: statistics.median(taken[2:]) for name, taken in times.items()}
 
@@ -27,5 +31,5 @@ def race(rivals: dict[str, Callable[[], object]], rounds: int = 9) -> dict[str, 
 def report(work: str, times: dict[str, float]) -> None:
     """One line, with the ratio of the fastest peer's time to ours."""
     best_peer = min(taken for name, taken in times.items() if name != "viper")
-    figures = ", ".join(f"{name} {taken:.1f} ms" for name, taken in times.items())
+    figures = ", ".join(f"{name} {taken:.4g} ms" for name, taken in times.items())
     print(f"{work}: {figures} -> {best_peer / times['viper']:.2f}x", flush=True)

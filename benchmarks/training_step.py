@@ -15,7 +15,7 @@ from vision.data.loader import Batch
 from vision.detr.criterion import detection_loss
 from vision.hardware import Hardware
 from vision.structures import Targets
-from vision.training.loop import Trainer
+from vision.training.step import Trainer
 
 CLASSES, OBJECTS = 7, 20
 _LIKE_THE_PEERS = {"model.backbone": {"pretrained": False, "freeze": 0}, "train.muon_lr": None}
@@ -34,29 +34,29 @@ DEFORMABLE_DETR = {
 }
 
 
-def batch(side: int) -> Batch:
+def batch(side: int, images: int = 2) -> Batch:
     torch.manual_seed(0)
-    boxes = torch.rand(2, OBJECTS, 4) * torch.tensor([0.7, 0.7, 0.2, 0.2]) + torch.tensor([0.15, 0.15, 0.03, 0.03])
-    targets = Targets(torch.randint(CLASSES, (2, OBJECTS)), boxes, torch.ones(2, OBJECTS, dtype=bool), [OBJECTS] * 2)
-    return Batch(torch.randint(256, (2, side, side, 3), dtype=torch.uint8).permute(0, 3, 1, 2), targets, [])
+    shape = images, OBJECTS
+    boxes = torch.rand(*shape, 4) * torch.tensor([0.7, 0.7, 0.2, 0.2]) + torch.tensor([0.15, 0.15, 0.03, 0.03])
+    targets = Targets(torch.randint(CLASSES, shape), boxes, torch.ones(shape, dtype=bool), [OBJECTS] * images)
+    return Batch(torch.randint(256, (images, side, side, 3), dtype=torch.uint8).permute(0, 3, 1, 2), targets, [])
 
 
-def trainer(settings: dict, spec: dict | None = None) -> Trainer:
+def trainer(device: str, settings: dict, spec: dict | None = None) -> Trainer:
     config = load_config("detr_swin", settings)
-    return Trainer(
-        build_detector(config.model, CLASSES, configured_backbone(config.model, spec)),
-        config.train,
-        Hardware.choose("cpu"),
-    )
+    detector = build_detector(config.model, CLASSES, configured_backbone(config.model, spec))
+    return Trainer(detector, config.train, Hardware.choose(device))
 
 
-def our_step(settings: dict, side: int, spec: dict | None = None) -> Callable[[], object]:
-    return partial(trainer(_LIKE_THE_PEERS | settings, spec).train_step, [batch(side)])
+def our_step(hardware: Hardware, settings: dict, data: Batch, spec: dict | None = None) -> Callable[[], object]:
+    return partial(trainer(str(hardware.device), _LIKE_THE_PEERS | settings, spec).train_step, [data])
 
 
-def peer_step(hardware: Hardware, name: str, side: int, *options: object) -> Callable[[], object]:
-    peer, data = getattr(peers, name)(CLASSES, *options).train(), batch(side)
-    return partial(peer.step, peer.optimiser(), hardware.autocast(), data.images, data.targets)
+def peer_step(hardware: Hardware, data: Batch, name: str, *options: object) -> Callable[[], object]:
+    """Its batch lies on the device already."""
+    peer = getattr(peers, name)(CLASSES, *options).train().to(hardware.device)
+    images, targets = data.images.to(hardware.device), data.targets.map(lambda tensor: tensor.to(hardware.device))
+    return partial(peer.step, peer.optimiser(), hardware.autocast(), images, targets)
 
 
 def _peak_megabytes(make_step: Callable[[], Callable[[], object]]) -> int:
@@ -67,9 +67,9 @@ def _peak_megabytes(make_step: Callable[[], Callable[[], object]]) -> int:
 
 def loss_share() -> float:
     """Matching and loss, forward + backward, as a share of a step of the shipped recipe."""
-    shipped, data = trainer({}), batch(448)
+    shipped, data = trainer("cpu", {}), batch(448)
     with shipped.hardware.autocast():
-        output = shipped.detector(data.images, data.targets)
+        output = shipped.detector(data.images)
     ends = [end for one in (output, *output.auxiliary, output.dense) for end in (one.logits, one.boxes)]
     times = race(
         {
@@ -86,8 +86,8 @@ def loss_share() -> float:
 def main() -> None:
     hardware = Hardware.choose("cpu")  # here, so that the peer's own process keeps the default allocator
     makers = {
-        "viper": partial(our_step, DEFORMABLE_DETR, 448),
-        "transformers": partial(peer_step, hardware, "DeformableDetr", 448),
+        "viper": partial(our_step, hardware, DEFORMABLE_DETR, batch(448)),
+        "transformers": partial(peer_step, hardware, batch(448), "DeformableDetr", 448),
     }
     # A child's peak starts from its parent's, so these go first.
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
@@ -95,7 +95,10 @@ def main() -> None:
     report("Step of Swin-T with a deformable encoder", race({name: make() for name, make in makers.items()}, rounds=5))
     print("  peak memory:", ", ".join(f"{name} {peak} MB" for name, peak in peaks.items()))
 
-    steps = {"viper": our_step(RF_DETR_NANO, 384, NANO_VIT), "rfdetr": peer_step(hardware, "RFDetr", 384, "Nano", 13)}
+    steps = {
+        "viper": our_step(hardware, RF_DETR_NANO, batch(384), NANO_VIT),
+        "rfdetr": peer_step(hardware, batch(384), "RFDetr", "Nano", 13),
+    }
     report("Step of RF-DETR Nano", race(steps, rounds=5))
     print(f"Matching and loss: {loss_share():.1%} of a step")
 

@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,14 @@ from hypothesis import settings
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Keeps the checks of throwaway datasets out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("VIPER_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -66,18 +75,25 @@ def tiny(tiny_swin):
 
 @pytest.fixture(scope="session")
 def make_blocks(tmp_path_factory):
-    """Makes COCO datasets of coloured blocks on noise. `classes` maps ids to colour names."""
-    import numpy as np
-    from PIL import Image, ImageDraw
+    """Makes COCO datasets of coloured blocks on noise. `classes` maps ids to colour names.
 
-    def make(classes, train=8, val=4, sizes=((96, 64),), empty=0):
+    With `paired`, the images lie in visible/ and thermal/, on a background that both cameras see.
+    """
+    import numpy as np
+    from PIL import Image, ImageDraw, ImageOps
+
+    def make(classes, train=8, val=4, sizes=((96, 64),), empty=0, paired=False):
         root, rng = tmp_path_factory.mktemp("blocks"), np.random.default_rng(0)
         for split, count in (("train", train), ("val", val)):
-            (root / split).mkdir()
+            for folder in ("visible", "thermal") if paired else ("",):
+                (root / split / folder).mkdir(parents=True)
             images, objects = [], []
             for index in range(count):
                 width, height = sizes[index % len(sizes)]
                 image = Image.fromarray(rng.integers(90, 140, (height, width, 3), np.uint8))
+                if paired:
+                    ground = Image.fromarray(rng.integers(40, 200, (height // 8, width // 8, 3), np.uint8))
+                    image = ground.resize((width, height), Image.Resampling.BICUBIC)
                 for half in range(0 if index < empty else 2):
                     w, h = int(width * rng.uniform(0.2, 0.4)), int(height * rng.uniform(0.25, 0.5))
                     x, y = half * width // 2 + int(rng.integers(width // 2 - w)), int(rng.integers(height - h))
@@ -85,7 +101,9 @@ def make_blocks(tmp_path_factory):
                     ImageDraw.Draw(image).rectangle((x, y, x + w - 1, y + h - 1), classes[category])
                     box = {"bbox": [x, y, w, h], "area": w * h, "iscrowd": 0, "category_id": category}
                     objects.append({"id": len(objects) + 1, "image_id": 100 + index, **box})
-                image.save(root / split / f"{split}{index}.png")
+                image.save(root / split / ("visible" if paired else "") / f"{split}{index}.png")
+                if paired:
+                    ImageOps.invert(image.convert("L")).save(root / split / "thermal" / f"{split}{index}.png")
                 images.append({"id": 100 + index, "file_name": f"{split}{index}.png", "width": width, "height": height})
             categories = [{"id": key, "name": name} for key, name in classes.items()]
             content = {"info": {}, "images": images, "annotations": objects, "categories": categories}
@@ -107,6 +125,35 @@ def trained(blocks, tiny, tmp_path_factory):
     import vision
 
     return vision.train("detr_swin", blocks, tmp_path_factory.mktemp("run"), overrides=tiny | {"train.epochs": 25})
+
+
+@pytest.fixture(scope="session")
+def pairs(make_blocks):
+    return make_blocks({1: "red", 2: "lime"}, train=64, val=16, sizes=((128, 96),), paired=True)
+
+
+@pytest.fixture(scope="session")
+def trained_on_pairs(pairs, tiny, tmp_path_factory):
+    import vision
+
+    settings = tiny | {"train.epochs": 25, "data.size": 96}
+    return vision.train("detr_swin_rgbt", pairs, tmp_path_factory.mktemp("run"), overrides=settings)
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """Runs `viper-detr` in this process and in `tmp_path`. Returns the exit code and all that it printed."""
+    from vision.cli import main
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["viper-detr", *map(str, words)])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        printed = capsys.readouterr()
+        return exit.value.code, printed.out + printed.err
+
+    monkeypatch.chdir(tmp_path)
+    return run
 
 
 @pytest.fixture

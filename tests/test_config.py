@@ -9,7 +9,7 @@ from vision.config.files import SHIPPED, known_keys, parse_overrides
 
 @pytest.mark.parametrize("path", sorted(SHIPPED.rglob("*.yaml")), ids=lambda path: path.stem)
 def test_shipped_configs_load_by_path_and_by_name(path):
-    assert load_config(path) == load_config(path.stem)
+    assert load_config(path) == load_config(path.relative_to(SHIPPED).with_suffix(""))
 
 
 @pytest.mark.parametrize(

@@ -8,16 +8,18 @@ from vision.structures import Detections
 
 if TYPE_CHECKING:
     from vision.backbones import create_backbone
+    from vision.evaluation.scoring import evaluate_results
     from vision.inference.evaluate import evaluate
     from vision.inference.model import Model, load
     from vision.training import train
 
-__all__ = ["Detections", "Model", "UserError", "create_backbone", "evaluate", "load", "train"]
+__all__ = ["Detections", "Model", "UserError", "create_backbone", "evaluate", "evaluate_results", "load", "train"]
 
 _LAZY = {  # so that `import vision` does not import torch
     "Model": "vision.inference.model",
     "create_backbone": "vision.backbones",
     "evaluate": "vision.inference.evaluate",
+    "evaluate_results": "vision.evaluation.scoring",
     "load": "vision.inference.model",
     "train": "vision.training",
 }

@@ -10,6 +10,7 @@ from vision.detr.classic_head import ClassicHead
 from vision.detr.deformable_head import DeformableHead
 from vision.detr.detector import Detector
 from vision.detr.necks import C2fNeck, DeformableEncoder, LinearNeck, PyramidNeck
+from vision.fusion import TwoCameras
 
 _NECKS = {"pyramid": PyramidNeck, "linear": LinearNeck, "c2f": C2fNeck}
 _DEFAULT_STRIDES = {"deformable": [8, 16, 32], "classic": [32]}
@@ -39,6 +40,8 @@ def configured_backbone(model: ModelConfig, spec: dict[str, Any] | None = None) 
         )
     else:
         backbone = build_backbone(spec, config.drop_path)
+    if model.cameras == "both":
+        backbone = TwoCameras(backbone, str(model.frame), model.fusion.shared, model.fusion.name == "deformable")
     if config.checkpointing:
         backbone.set_checkpointing(True)
     if config.freeze:

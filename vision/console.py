@@ -22,19 +22,18 @@ def clock(seconds: float) -> str:
 
 
 @contextmanager
-def progress(title: str) -> Iterator[Callable[[float, str], None]]:
+def progress(title: str, start: float = 0.0) -> Iterator[Callable[[float, str], None]]:
     """Yields a function that takes the share done, from 0 to 1, and a few words on the state."""
     columns = TextColumn(title), BarColumn(), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
+    live = console.is_terminal and not console.quiet
     started = printed = time.monotonic()
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal, refresh_per_second=2
-    ) as bar:
+    with Progress(*columns, console=console, transient=True, disable=not live, refresh_per_second=2) as bar:
         task = bar.add_task("", total=1)
 
         def update(done: float, state: str) -> None:
             nonlocal printed
             now = time.monotonic()
-            state = f"{state}  ETA {clock((now - started) * (1 - done) / max(done, 1e-9))}"
+            state = f"{state}  ETA {clock((now - started) * (1 - done) / max(done - start, 1e-9))}"
             bar.update(task, completed=done, description=state)
             if bar.disable and now - printed >= _SECONDS_BETWEEN_LINES:
                 printed = now

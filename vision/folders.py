@@ -1,9 +1,27 @@
-"""Output folders that never overwrite earlier work."""
+"""The paths that users give: inputs that must exist, and output folders that never overwrite earlier work."""
 
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
-from vision.errors import UserError
+from filelock import FileLock, Timeout
+
+from vision.errors import UserError, suggestion
+
+BEST, RESUME = "best.safetensors", "resume.safetensors"
+_SECONDS_TO_LET_GO = 10  # the loader workers of a killed run take up to five to notice
+
+
+def existing(path: str | Path) -> Path:
+    """The absolute path of a file or folder that is there."""
+    path = Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111 (links keep their own names)
+    if not path.exists():
+        siblings = [child.name for child in path.parent.glob("*")]
+        raise UserError(f"{path} does not exist.{suggestion(path.name, siblings) or ' Check the path.'}")
+    return path
 
 
 def output_folder(out: str | Path | None, name: str, must_be_empty: bool = False) -> Path:
@@ -14,19 +32,47 @@ def output_folder(out: str | Path | None, name: str, must_be_empty: bool = False
     folder = Path(out)
     if not next(path for path in (folder, *folder.absolute().parents) if path.exists()).is_dir():
         raise UserError(f"{folder} cannot be a folder: a file is in the way. Choose another --out.")
-    if (folder / "best.safetensors").exists() or (must_be_empty and folder.exists() and any(folder.iterdir())):
-        raise UserError(f"{folder} already holds files that could be overwritten. Choose another --out, or delete it.")
+    is_run = (folder / BEST).exists() or (folder / RESUME).exists()
+    if is_run or (must_be_empty and any(folder.glob("[!.]*"))):
+        remedy = "add --resume" if is_run and must_be_empty else "delete it"
+        raise UserError(f"{folder} already holds files that could be overwritten. Choose another --out, or {remedy}.")
     return folder
 
 
-def claim_run_folder(out: str | Path | None, name: str, config: str) -> Path:
-    """Make an empty folder and write config.yaml, which fails for all but one of the runs that want it at once."""
+def folder_to_resume(out: str | Path | None, config: Path) -> Path:
+    """`out`; or else the run that `config` lies in, or the latest run of that name."""
+    if out is None:
+        runs = [
+            path.parent
+            for path in Path("runs").glob(f"*/{RESUME}")
+            if re.fullmatch(rf"{re.escape(config.stem)}(-\d+)?", path.parent.name)
+        ]
+        if config.name == "config.yaml" and config.with_name(RESUME).exists():
+            runs = [config.parent]
+        if not runs:
+            raise UserError(f"There is no run of {config.stem} under runs/ to resume. Give its folder with --out.")
+        out = max(runs, key=lambda folder: (folder / RESUME).stat().st_mtime)
+    if not Path(out, RESUME).exists() and Path(out, BEST).exists():
+        raise UserError(f"{out} has no {RESUME}, so it cannot be resumed. Start a new run from it with --init.")
+    return Path(out) if Path(out, RESUME).exists() else output_folder(out, config.stem, must_be_empty=True)
+
+
+@contextmanager
+def claimed(out: str | Path | None, name: str, resume: bool = False) -> Iterator[Path]:
+    """Make a run's folder, and keep other processes out of it."""
     while True:
-        folder = output_folder(out, name, must_be_empty=True)
-        folder.mkdir(parents=True, exist_ok=True)
+        folder = Path(out) if resume and out else output_folder(out, name, must_be_empty=True)
         try:
-            with (folder / "config.yaml").open("x") as file:
-                file.write(config)
-        except FileExistsError:
+            folder.mkdir(parents=True, exist_ok=out is not None)
+            break
+        except FileExistsError:  # another run took the name meanwhile
             continue
-        return folder
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(timeout=_SECONDS_TO_LET_GO if resume else 0)
+    except Timeout:
+        raise UserError(f"Another process is training in {folder}. Stop it, or choose another --out.") from None
+    try:
+        yield folder
+    finally:
+        lock.release()

@@ -1,6 +1,7 @@
 """Choose the device and the precision from the machine."""
 
 import ctypes
+import os
 import platform
 from dataclasses import dataclass
 
@@ -18,7 +19,10 @@ class Hardware:
 
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto") -> "Hardware":
+        """Under torchrun or --devices, each process takes a GPU of its own."""
         chosen = _device(device)
+        if "LOCAL_RANK" in os.environ and chosen.type == "cuda":
+            chosen = _own_gpu(device)
         if precision not in ("auto", *_TYPES):
             raise UserError(f"'{precision}' is not a precision. Use auto, {', '.join(_TYPES)}.")
         if chosen.type == "cpu":
@@ -31,6 +35,15 @@ class Hardware:
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.dtype, enabled=self.precision != "fp32")
+
+    def seed(self, seed: int) -> None:
+        """Seed this device's random numbers only."""
+        on_gpu, index = self.device.type == "cuda", self.device.index
+        (
+            torch.cuda.default_generators[torch.cuda.current_device() if index is None else index]
+            if on_gpu
+            else torch.default_generator
+        ).manual_seed(seed)
 
     def __str__(self) -> str:
         if self.device.type == "cuda":
@@ -45,6 +58,18 @@ def _device(name: str) -> torch.device:
     if ("cuda:0" if name == "cuda" else name) not in present:
         raise UserError(f"This machine has no device '{name}'. Use auto, {', '.join(present)}.")
     return torch.device(name)
+
+
+def _own_gpu(name: str) -> torch.device:
+    rank, ranks = int(os.environ["LOCAL_RANK"]), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    if max(ranks, rank + 1) > torch.cuda.device_count() or (":" in name and ranks > 1):
+        raise UserError(
+            f"{ranks} processes need a GPU each, but the device is '{name}' and this machine has "
+            f"{torch.cuda.device_count()}. Start fewer, and choose among the GPUs with CUDA_VISIBLE_DEVICES."
+        )
+    device = torch.device(name if ":" in name else f"cuda:{rank}")
+    torch.cuda.set_device(device)
+    return device
 
 
 def _fastest_precision(device: torch.device) -> str:

@@ -9,6 +9,7 @@ from safetensors.torch import save
 
 from vision.atomic import write_atomically
 from vision.errors import UserError
+from vision.folders import BEST
 from vision.state_dicts import StateDict, read_tensors
 
 FORMAT_VERSION = 1
@@ -18,8 +19,8 @@ _KEY = "viper_detr"
 def model_file(source: str | Path) -> Path | None:
     """The file that `source` means, itself or a run folder's best; None for a name, a hub id or another folder."""
     path = Path(source)
-    if (path / "best.safetensors").is_file():
-        return path / "best.safetensors"
+    if (path / BEST).is_file():
+        return path / BEST
     return path if path.is_file() or path.suffix in (".safetensors", ".pt", ".pth") else None
 
 

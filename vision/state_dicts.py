@@ -22,6 +22,10 @@ def read_tensors(path: Path) -> StateDict:
         raise UserError(f"{path} is damaged or is not a safetensors file ({error}). Copy it again.") from None
 
 
+def under(prefix: str, tensors: StateDict) -> StateDict:
+    return {key.removeprefix(prefix): tensor for key, tensor in tensors.items() if key.startswith(prefix)}
+
+
 def renamed(tensors: StateDict, renames: Renames) -> StateDict:
     """Apply every rule in turn to each key. Complete sets of `qkv.q`, `qkv.k` and `qkv.v` are joined into `qkv`."""
     result = {}

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 if TYPE_CHECKING:
-    import numpy as np
-    import torch
     from torch import Tensor
+
+USUAL_THRESHOLD = 0.4  # for a model that has none of its own
 
 
 @dataclass(frozen=True)
@@ -27,9 +30,39 @@ class Targets:
     boxes: Tensor  # [B, G, 4] cx, cy, w, h in 0..1
     valid: Tensor  # [B, G], False on padding
     counts: list[int]  # objects in each image, kept on the host
+    warps: Tensor | None = None  # [B, 2, 3] for pairs: how augmentation moved the other camera
 
-    def to(self, device: torch.device) -> Targets:
-        return Targets(self.labels.to(device), self.boxes.to(device), self.valid.to(device), self.counts)
+    def map(self, change: Callable[[Tensor], Tensor]) -> Targets:
+        warps = None if self.warps is None else change(self.warps)
+        return Targets(change(self.labels), change(self.boxes), change(self.valid), self.counts, warps)
+
+
+@dataclass
+class Noised:
+    """Denoising queries. Unlike the targets that they come from, they have the same shape in every batch."""
+
+    labels: Tensor  # [B, N]
+    boxes: Tensor  # [B, N, 4]
+    objects: Tensor  # [B, N] the object that each must restore, or -1 for background
+    rounds: Tensor  # [B, N] only queries of one round see each other
+
+
+@dataclass
+class Votes:
+    """One search of an alignment. Points are x, y from -1 to 1."""
+
+    centres: Tensor  # [regions, 2] in the reference image
+    places: Tensor  # [B, regions, moves, 2] where each might lie in the other image
+    step: float  # between those places
+    logits: Tensor  # [B, regions, moves]
+    result: Tensor  # [B, 2, 3] the warp fitted to them
+
+
+@dataclass
+class Alignment:
+    warps: Tensor  # [B, 2, 3] from points of the reference image to the other camera's, both from -1 to 1
+    votes: list[Votes]
+    trust: Tensor  # [B] 0 if a camera is blank
 
 
 @dataclass
@@ -51,6 +84,7 @@ class Output(Predictions):
     shapes: list[tuple[int, int]] = field(default_factory=list)  # the levels that those cells fill
     denoised: list[Predictions] = field(default_factory=list)  # each layer's denoising queries
     denoised_objects: Tensor | None = None  # [B, N] the object that each of them must restore, or -1
+    alignment: Alignment | None = None  # of an RGB-T model
 
 
 @dataclass
@@ -61,9 +95,40 @@ class Detections:
     scores: np.ndarray  # [N]
     category_ids: np.ndarray  # [N] the ids of the training data's own files
     names: list[str]
+    warp: np.ndarray | None = None  # [2, 3] of an RGB-T model: from these pixels to those of the other camera's image
 
     def __len__(self) -> int:
         return len(self.names)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Detections:
+        """Those that a mask, some indices or a slice pick, as in `found[found.scores > 0.9]`."""
+        names = np.array(self.names, object)[rows].tolist()
+        return Detections(self.boxes[rows], self.scores[rows], self.category_ids[rows], names, self.warp)
+
+    def to_supervision(self) -> Any:
+        import supervision
+
+        names = {"class_name": np.array(self.names, str)}
+        return supervision.Detections(self.boxes, confidence=self.scores, class_id=self.category_ids, data=names)
+
+    def to_torchmetrics(self) -> dict[str, Tensor]:
+        """One entry of the `preds` of MeanAveragePrecision."""
+        import torch
+
+        arrays = {"boxes": self.boxes, "scores": self.scores, "labels": self.category_ids}
+        return {name: torch.tensor(array) for name, array in arrays.items()}
+
+
+@dataclass(frozen=True)
+class Cameras:
+    """Which images a model sees, and how they are found and read."""
+
+    use: str = "visible"  # or "thermal" or "both"
+    frame: str | None = None  # the camera in whose image the boxes are drawn; None for the one that the labels name
+    pairing: tuple[str, str] | None = None  # the text that marks a colour image's path, and a thermal one's
+    levels: tuple[float, float] | None = (
+        None  # the 16-bit or float values for black and white; None for each image's own
+    )
 
 
 @dataclass(frozen=True)

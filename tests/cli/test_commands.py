@@ -9,22 +9,8 @@ import pytest
 from PIL import Image
 
 import vision
-from vision.cli import main
 
 TOOLS = Path(__file__).parents[2] / "tools"
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys, tmp_path):
-    def run(*words):
-        monkeypatch.setattr(sys, "argv", ["viper-detr", *map(str, words)])
-        with pytest.raises(SystemExit) as exit:
-            main()
-        printed = capsys.readouterr()
-        return exit.value.code, printed.out + printed.err
-
-    monkeypatch.chdir(tmp_path)
-    return run
 
 
 def test_with_no_data_it_trains_on_a_synthetic_sample(tiny, tmp_path):

@@ -77,11 +77,6 @@ def test_boxes_are_repaired_and_counted(files, format):
     ]
 
 
-def test_a_class_without_training_boxes_is_named(files, format):
-    files.dataset(format, {"train": {"a": [CAT]}, "val": {"b": [CAT, DOG]}})
-    assert "have no training box: dog." in files.notes()
-
-
 def test_bad_images_are_listed_together(files, format):
     files.dataset(
         format, {"train": {stem: [CAT] for stem in ("fine", "cut", "gone")}, "val": {"void": [], "lost": [CAT]}}

@@ -41,7 +41,7 @@ def images(count=2):
 def test_every_parameter_gets_a_finite_gradient_from_fp32_outputs(build, make_targets, design, counts):
     detector, targets = build(DESIGNS[design]), make_targets(counts)
     with torch.autocast("cpu", torch.bfloat16):
-        output = detector(images(), targets)
+        output = detector(images(), detector.noised(targets))
     sets = [output, *output.auxiliary, *output.denoised, output.dense or output]
     assert {tensor.dtype for one in sets for tensor in (one.logits, one.boxes)} == {torch.float32}
     assert (output.boxes != output.boxes.bfloat16()).float().mean() > 0.9
@@ -56,7 +56,7 @@ def test_every_parameter_gets_a_finite_gradient_from_fp32_outputs(build, make_ta
 @pytest.mark.parametrize("design", DESIGNS)
 def test_training_extras_and_other_images_do_not_leak_into_a_prediction(build, make_targets, design):
     detector = build(DESIGNS[design])
-    together = detector(images(), make_targets([3, 5]))
+    together = detector(images(), detector.noised(make_targets([3, 5])))
     alone = detector.eval()(images()[1:])
     torch.testing.assert_close(together.logits[1:, :20], alone.logits, atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(together.boxes[1:, :20], alone.boxes, atol=1e-4, rtol=1e-4)
@@ -66,12 +66,12 @@ def test_training_extras_and_other_images_do_not_leak_into_a_prediction(build, m
 def test_the_backbones_name_alone_swaps_it(build, make_targets, tiny_vit, head):
     for name in (tiny_vit, "resnet18"):
         detector, targets = build({"model.head.name": head, "model.backbone.name": name}), make_targets([1, 2])
-        sum(detection_loss(detector(images(), targets), targets).values()).backward()
+        sum(detection_loss(detector(images(), detector.noised(targets)), targets).values()).backward()
         assert all(parameter.grad is not None for parameter in detector.parameters())
 
 
 def test_denoising_covers_each_object_and_only_real_ones(build, make_targets):
-    objects = build(DESIGNS["denoising"])(images(3), make_targets([2, 0, 50])).denoised_objects
+    objects = build(DESIGNS["denoising"]).noised(make_targets([2, 0, 50])).objects
     assert (objects[:, 1::2] == -1).all()
     assert [set(row.tolist()) for row in objects[:2, ::2]] == [{0, 1}, {-1}]
     assert len(objects[2, ::2].unique()) == 5

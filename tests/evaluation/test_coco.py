@@ -6,7 +6,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from vision.data.records import Split
-from vision.evaluation.coco import Results, coco_metrics
+from vision.evaluation.coco import coco_metrics
+from vision.evaluation.results import Results
 from vision.structures import Category
 
 CATEGORIES = [Category(0, "a"), Category(23, "b")]
@@ -16,6 +17,10 @@ def random_split(rng, counts, crowds=0.0):
     corner, size = rng.uniform(0, 200, (sum(counts), 2)), rng.uniform(5, 150, (sum(counts), 2))
     return Split(
         paths=np.array([b"x"] * len(counts)),
+        inputs=np.array([[b"x"]] * len(counts)),
+        digests=np.arange(len(counts)),
+        times=np.full(len(counts), ""),
+        occluded=np.zeros(len(size), bool),
         image_ids=rng.permutation(len(counts)) * 7,
         sizes=np.full((len(counts), 2), 400),
         starts=np.cumsum([0, *counts]),

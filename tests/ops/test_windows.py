@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vision.ops.windows import _windows, window_attention, window_attention_reference
+from vision.ops.windows import window_attention, window_attention_reference
 
 
 def inputs(height, width, heads, side, seed=0):
@@ -42,6 +42,6 @@ def test_nan_spreads_through_its_window_and_no_further(dtype):
 
 def test_it_is_a_well_formed_custom_op():
     qkv, outside, bias = inputs(5, 6, 1, 4)
-    tensors = [tensor.requires_grad_() for tensor in (qkv.flatten(1, 2), outside, bias)]
-    report = torch.library.opcheck(torch.ops.viper.window_attention, (*tensors, *_windows(qkv, 4, 2)))
+    tensors = [tensor.requires_grad_() for tensor in (qkv, outside, bias)]
+    report = torch.library.opcheck(torch.ops.viper.window_attention, (*tensors, 4, 2))
     assert set(report.values()) == {"SUCCESS"}

@@ -11,11 +11,10 @@ from vision.data.dataset import open_dataset
 from vision.data.loader import Order, TrainingBatches
 from vision.hardware import Hardware
 from vision.structures import Sizing
-from vision.training import schedule as schedules
 from vision.training.ema import MovingAverage
-from vision.training.loop import Trainer
 from vision.training.muon import Muon
 from vision.training.schedule import Schedule
+from vision.training.step import Trainer
 
 
 @pytest.fixture
@@ -84,11 +83,11 @@ def test_muon_equals_torchs(shape):
 def test_every_stage_scales_with_the_length_of_the_run(steps):
     settings = {"train.epochs": steps, "train.batch_size": 1, "train.warmup": 0.05, "train.decay": 0.5}
     stages = {"augment.mosaic": 0.5, "augment.mosaic_until": 0.8, "augment.start_size": 0.5, "data.size": 448}
-    schedule = Schedule(load_config("detr_swin", settings | stages), 1, 1, started=0)
+    schedule = Schedule(load_config("detr_swin", settings | stages), 1, 1)
     orders, rates = list(schedule.orders()), []
     while schedule.done < 1:
         rates.append(schedule.rate())
-        schedule.advance()
+        schedule.advance(0)
     assert rates.count(1) / steps == pytest.approx(0.45, abs=0.03) and 0 < rates[0] < 0.3 and 0 < rates[-1] < 0.03
     assert sum(order.mosaic > 0 for order in orders) == 0.8 * steps
     assert (orders[0].side, orders[-steps // 5].side) == (224, 448)
@@ -102,18 +101,17 @@ def test_every_stage_scales_with_the_length_of_the_run(steps):
 
 
 @pytest.mark.parametrize(("first_step", "train_images"), [(1, 100), (40, 100), (1, 100_000)])
-def test_the_whole_schedule_fits_into_the_minutes(monkeypatch, first_step, train_images):
+def test_the_whole_schedule_fits_into_the_minutes(first_step, train_images):
     now = 10.0  # setting up took this long; a step takes a second, and a validation 25
-    monkeypatch.setattr(schedules.time, "monotonic", lambda: now)
     config = load_config("detr_swin", {"train.minutes": 30, "train.epochs": 999, "train.batch_size": 2})
-    schedule, rates, validated = Schedule(config, train_images, 100, started=0), [], [0]
+    schedule, rates, validated = Schedule(config, train_images, 100), [], [0]
     while schedule.done < 1:
         rates.append(schedule.rate())
-        now += 1 if schedule.step else first_step
-        schedule.advance()
+        now += 1 if schedule.at.step else first_step
+        schedule.advance(now)
         if schedule.validation_is_due():
             now += 25
-            schedule.note_validation()
+            schedule.note_validation(now, 0)
             validated.append(now)
     assert 1790 <= now <= 1800 and len(rates) > 1500
     assert rates[1] < 0.05 and max(rates) == 1 and rates[-1] < 0.01

@@ -13,7 +13,7 @@ from vision.backbones.timm_model import TimmBackbone
 from vision.backbones.vit import ViT
 from vision.errors import UserError, suggestion
 from vision.model_format import model_file, read_model_file
-from vision.state_dicts import StateDict, load_exactly
+from vision.state_dicts import StateDict, load_exactly, under
 
 
 def _swin(width: int, third_depth: int) -> dict[str, Any]:
@@ -66,8 +66,8 @@ def create_backbone(
         description, tensors = read_model_file(path)
         backbone = build_backbone(description["backbone"] | options, drop_path)
         if pretrained:
-            own = {key.removeprefix("backbone."): t for key, t in tensors.items() if key.startswith("backbone.")}
-            load_exactly(backbone, _for_other_strides(own, backbone), name)
+            prefix = "backbone.colour." if description["model"]["cameras"] == "both" else "backbone."
+            load_exactly(backbone, _for_other_strides(under(prefix, tensors), backbone), name)
     elif name in PRESETS and not pretrained:
         backbone = build_backbone(PRESETS[name][1] | options, drop_path)
     elif name in PRESETS or "/" in name or Path(name).is_dir():

@@ -33,7 +33,7 @@ class WindowAttention(nn.Module):
         steps, span = torch.arange(self.window, device=self.relative_bias.device), 2 * self.window - 1
         cells = (steps[:, None] * span + steps).flatten()  # numbered so that a difference names an offset
         pairs = cells[:, None] - cells + span**2 // 2
-        return self.relative_bias.T.index_select(1, pairs.flatten()).unflatten(1, pairs.shape)
+        return self.relative_bias.index_select(0, pairs.flatten()).T.unflatten(1, pairs.shape)
 
 
 class SwinBlock(nn.Module):

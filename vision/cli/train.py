@@ -15,8 +15,12 @@ def train(
     ] = None,
     out: Out = None,
     init: Annotated[str | None, Option(help="Start from this model file, hub id or folder.")] = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Continue the run in --out, or else the latest of this config.")
+    ] = False,
+    devices: Annotated[int, Option(min=1, help="Train in this many processes, with a GPU each if there are GPUs.")] = 1,
 ) -> None:
     """Train a detector."""
     from vision.config.files import parse_overrides
 
-    vision.train(config, data, out, init, parse_overrides(settings or []))
+    vision.train(config, data, out, init, parse_overrides(settings or []), resume=resume, devices=devices)

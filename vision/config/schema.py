@@ -15,6 +15,8 @@ from pydantic import (
     model_validator,
 )
 
+from vision.structures import Cameras, Sizing
+
 Fraction = Annotated[float, Field(ge=0, le=1)]
 ProperFraction = Annotated[float, Field(ge=0, lt=1)]
 PositiveFraction = Annotated[float, Field(gt=0, le=1)]
@@ -92,13 +94,29 @@ def _head_name(head: Any) -> Any:
     return head.get("name", "deformable") if isinstance(head, dict) else getattr(head, "name", None)
 
 
+class FusionConfig(Section):
+    name: Literal["deformable", "add"] = "deformable"
+    shared: bool = True
+
+
 class ModelConfig(Section):
+    cameras: Literal["visible", "thermal", "both"] = "visible"
+    frame: Literal["visible", "thermal"] | None = None
+    fusion: FusionConfig = FusionConfig()
     backbone: BackboneConfig = BackboneConfig()
     neck: NeckConfig = NeckConfig()
     head: Annotated[
         Annotated[DeformableHeadConfig, Tag("deformable")] | Annotated[ClassicHeadConfig, Tag("classic")],
         Discriminator(_head_name, custom_error_type="head", custom_error_message="name must be deformable or classic"),
     ] = DeformableHeadConfig()
+
+    @model_validator(mode="after")
+    def _cameras_fit(self) -> Self:
+        if self.cameras == "both":
+            _require(self.frame, "set model.frame to visible or thermal: the camera whose image the boxes are drawn on")
+        else:
+            _require(self.fusion.model_dump() == FusionConfig().model_dump(), "model.fusion needs model.cameras: both")
+        return self
 
 
 class DataConfig(Section):
@@ -108,10 +126,16 @@ class DataConfig(Section):
     antialias: bool = True
     holdout: Annotated[float, Field(gt=0, lt=1)] = 0.15
     workers: NonNegativeInt | None = None
+    pairing: tuple[str, str] | None = None
+    levels: tuple[float, float] | None = None
 
     @model_validator(mode="after")
     def _sides_in_order(self) -> Self:
         _require(self.max_size is None or self.max_size >= self.size, "max_size must be at least size")
+        _require(not self.levels or self.levels[0] < self.levels[1], "levels must be [black, white]")
+        if self.pairing:
+            marks = {mark.lower() for mark in self.pairing}
+            _require(len(marks) == 2 and "/" not in "".join(marks), "pairing must be two different texts, without /")
         return self
 
 
@@ -123,6 +147,9 @@ class AugmentConfig(Section):
     mosaic: Fraction = 1.0
     mosaic_until: Fraction = 0.85
     start_size: PositiveFraction = 0.6
+    drop_camera: Annotated[float, Field(ge=0, le=0.5)] = 0.15
+    misalign: Fraction | None = None
+    misalign_limits: tuple[ProperFraction, ProperFraction, NonNegativeFloat] = (0.08, 0.12, 4.5)
 
     @model_validator(mode="after")
     def _scales_in_order(self) -> Self:
@@ -148,6 +175,8 @@ class TrainConfig(Section):
     patience: PositiveInt | None = None
     device: str = "auto"
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    compile: bool = False
+    save_minutes: NonNegativeFloat = 5.0
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
@@ -162,3 +191,9 @@ class Config(Section):
     data: DataConfig = DataConfig()
     augment: AugmentConfig = AugmentConfig()
     train: TrainConfig = TrainConfig()
+
+    def sizing(self) -> Sizing:
+        return Sizing(self.data.size, self.data.max_size, self.data.antialias)
+
+    def cameras(self) -> Cameras:
+        return Cameras(self.model.cameras, self.model.frame, self.data.pairing, self.data.levels)

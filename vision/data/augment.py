@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from vision.data.misalign import CHANNELS, Mishaps, other_camera, placement, resampled, to_unit
 from vision.data.resize import resize
 from vision.structures import Sizing
 
@@ -18,16 +19,25 @@ _LEAST_VISIBLE = 0.25  # of a box's area; with less in view it is no longer a fa
 
 @dataclass
 class Sample:
-    pixels: np.ndarray  # [H, W, 3] uint8
+    pixels: np.ndarray  # [H, W, 3] uint8, or 4 with thermal last
     boxes: np.ndarray  # [N, 4] x1, y1, x2, y2 in pixels
     labels: np.ndarray  # [N]
+    warp: np.ndarray | None = None  # [2, 3] of an augmented pair, as the model gives them
 
 
 class Augmentation:
     """`flip` is a chance, `scale` a range of zoom, `crop` the least share of a side kept, and `colour` a strength."""
 
-    def __init__(self, sizing: Sizing, flip: float, scale: tuple[float, float], crop: float, colour: float) -> None:
-        self.sizing, self.flip, self.scale, self.crop = sizing, flip, scale, crop
+    def __init__(
+        self,
+        sizing: Sizing,
+        flip: float,
+        scale: tuple[float, float],
+        crop: float,
+        colour: float,
+        mishaps: Mishaps | None = None,
+    ) -> None:
+        self.sizing, self.flip, self.scale, self.crop, self.mishaps = sizing, flip, scale, crop, mishaps
         jitter = albumentations.ColorJitter(colour, colour, colour, min(colour / 10, 0.5), p=1)
         self.recolour = albumentations.Compose([jitter], strict=True) if colour else None
 
@@ -39,20 +49,32 @@ class Augmentation:
             x, y = rng.integers(side * 3 // 10, side * 7 // 10, 2)
             tiles = [(0, 0, x, y), (x, 0, side, y), (0, y, x, side), (x, y, side, side)]
 
+        blank, warp = self.mishaps.draw(side, rng) if self.mishaps else (None, None)
         boxes, labels = [], []
         for sample, (left, top, right, bottom) in zip(samples, tiles, strict=True):
-            placed, kept = self._paint(sample, canvas[top:bottom, left:right], side / self.sizing.size, rng)
+            origin = placement(1, np.array([left, top]))
+            unwarp = None if warp is None else np.linalg.inv(warp @ origin) @ origin
+            placed, kept = self._paint(sample, canvas[top:bottom, left:right], side / self.sizing.size, unwarp, rng)
             boxes.append(placed[kept] + np.array([left, top, left, top]))
             labels.append(sample.labels[kept])
         if self.recolour:
             self.recolour.set_random_seed(int(rng.integers(2**32)))
             canvas[..., :3] = self.recolour(image=canvas[..., :3])["image"]
-        return Sample(canvas, np.concatenate(boxes), np.concatenate(labels))
+        if blank:
+            canvas[..., CHANNELS[blank]] = 0
+        result = Sample(canvas, np.concatenate(boxes), np.concatenate(labels))
+        if self.mishaps:
+            unit = to_unit((side, side))
+            result.warp = np.eye(2, 3) if warp is None else (unit @ warp @ np.linalg.inv(unit))[:2]
+        return result
 
     def _paint(
-        self, sample: Sample, tile: np.ndarray, zoom: float, rng: np.random.Generator
+        self, sample: Sample, tile: np.ndarray, zoom: float, unwarp: np.ndarray | None, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Draw a random view of the sample on `tile`. Returns its boxes there, and which are still in view."""
+        """Draw a random view of the sample on `tile`. Returns its boxes there, and which are still in view.
+
+        With `unwarp`, the other camera shows at each point p of the tile what the reference shows at `unwarp @ p`.
+        """
         source, room = np.array(sample.pixels.shape[1::-1]), np.array(tile.shape[1::-1])  # width, height
         zoom *= np.exp(rng.uniform(*np.log(self.scale)))
         scale = zoom * np.array(self.sizing.of(*source)) / source / rng.uniform(self.crop, 1, 2)
@@ -63,9 +85,18 @@ class Augmentation:
         view = sample.pixels[start[1] : start[1] + taken[1], start[0] : start[0] + taken[0]]
         view = resize(view, drawn[0], drawn[1], self.sizing.antialias)
         whole = (sample.boxes - np.tile(start, 2)) * np.tile(drawn / taken, 2)
+        to_source = placement(taken / drawn, start)
         if rng.random() < self.flip:
             view = cv2.flip(view, 1)
             whole[:, [0, 2]] = drawn[0] - whole[:, [2, 0]]
+            to_source = to_source @ placement(np.array([-1, 1]), np.array([drawn[0], 0]))
+        if self.mishaps and unwarp is not None:
+            # Only the content moves. A seam or a border that moved with it would give the warp away.
+            channels = CHANNELS[other_camera(self.mishaps.frame)]
+            size = np.maximum(np.round(source * np.minimum(drawn / taken, 1)), 1).astype(int)
+            shrunk = resize(sample.pixels[..., channels], size[0], size[1], self.sizing.antialias)
+            places = placement(size / source, 0) @ to_source @ placement(1, -at) @ unwarp @ placement(1, at)
+            view[..., channels] = resampled(shrunk, places, (drawn[0], drawn[1]), cv2.BORDER_REFLECT)
         tile[at[1] : at[1] + drawn[1], at[0] : at[0] + drawn[0]] = view
 
         visible = whole.clip(0, np.tile(drawn, 2))

@@ -1,66 +1,53 @@
 """Opens a dataset in any of the label formats, and divides it for training."""
 
-import gc
-import os
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 
 from vision.data.assemble import build_split, measure_images, merge_categories
-from vision.data.formats import coco, voc, yolo
-from vision.data.formats.draft import Draft, Entry, Reading, tally
+from vision.data.cameras import choose_cameras
+from vision.data.formats import coco, kaist, voc, yolo
+from vision.data.formats.draft import Draft, Entry, Reading, collector_paused, tally
 from vision.data.formats.tree import UNSPLIT, Tree, split_named
 from vision.data.records import Dataset, Split
-from vision.errors import UserError, listing, suggestion
-from vision.structures import Category
+from vision.errors import UserError, listing
+from vision.folders import existing
+from vision.structures import Cameras
 
-_READERS = (coco, voc, yolo)
+VAL_OR_ONLY = ""  # as a split's name
+
+_READERS = (coco, voc, yolo, kaist)
 _EXPECTED = "Give the folder of a COCO, Pascal VOC or YOLO dataset, or its .json or data.yaml file."
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Labels are millions of small objects without cycles. Scanning them again and again only costs time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-@_collector_paused()
-def open_dataset(path: str | Path, *, splits: Collection[str] | None = None) -> Dataset:
+@collector_paused()
+def open_dataset(path: str | Path, *, splits: Collection[str] | None = None, cameras: Cameras | None = None) -> Dataset:
     """Read and check a dataset's folder or annotation file. `splits` limits the work to those, and to "all"."""
-    path = existing(path)
+    path, cameras = existing(path), cameras or Cameras()
     try:
-        reading = _recognise(path)
+        tree, reading = _recognise(path, cameras)
         drafts, notes = _read_splits(reading, splits, path)
+        notes += choose_cameras(list(drafts.values()), tree, cameras)
     except OSError as error:
         cause = f"{error.filename or path} cannot be read ({error.strerror})"
         raise UserError(f"{cause}. Check the path and its permissions.") from None
-    sizes = measure_images([entry for draft in drafts.values() for entry in draft.entries])
+    sizes = measure_images([entry for draft in drafts.values() for entry in draft.entries], tree.root)
     categories, renumbered = merge_categories(drafts.values())
     notes += renumbered
     built = {}
     for name, draft in drafts.items():
         built[name], repairs = build_split(name, draft, categories, sizes)
         notes += draft.notes + repairs
-    if "train" in built and "val" in built:
-        notes += _untrained_classes(built["train"], built["val"], categories)
     return Dataset(reading.format, categories, built, list(dict.fromkeys(notes)))
 
 
-def existing(path: str | Path) -> Path:
-    """The absolute path of a dataset that is there."""
-    path = Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111 (links keep their own names)
-    if not path.exists():
-        siblings = [child.name for child in path.parent.iterdir()] if path.parent.is_dir() else []
-        raise UserError(f"{path} does not exist.{suggestion(path.name, siblings)} {_EXPECTED}")
-    return path
+@collector_paused()
+def open_annotations(path: Path) -> Dataset:
+    """One COCO file exactly as stated, without its images, which scoring results does not need."""
+    draft = coco.read_labels(path)
+    categories, _ = merge_categories([draft])
+    return Dataset("COCO", categories, {path.stem: build_split(path.stem, draft, categories, None)[0]})
 
 
 def training_splits(dataset: Dataset, seed: int, holdout: float) -> tuple[Split, Split, list[str]]:
@@ -80,7 +67,12 @@ def training_splits(dataset: Dataset, seed: int, holdout: float) -> tuple[Split,
         )
     if name == "train" and "val" in dataset.splits:
         val = dataset.splits["val"]
-        return pool, val, ["The validation split has no boxes, so its AP is undefined."] if val.ignored.all() else []
+        train, notes = _without_copies(pool, val)
+        return (
+            train,
+            val,
+            notes + ["The validation split has no boxes, so its AP is undefined."] * bool(val.ignored.all()),
+        )
     if len(pool) < 2:
         raise UserError("The dataset has one image, and training needs another for validation. Label more images.")
 
@@ -94,14 +86,15 @@ def training_splits(dataset: Dataset, seed: int, holdout: float) -> tuple[Split,
     notes = [f"There is no {lacking} split, so {count} of the {len(pool)} images are held out by seed {seed}."]
     if len(reserved) < 2:
         notes.append("Only one image has boxes, so validation has none and its AP is undefined.")
-    return train, val, notes + _untrained_classes(train, val, dataset.categories)
+    train, left_out = _without_copies(train, val)
+    return train, val, notes + left_out
 
 
-def _recognise(path: Path) -> Reading:
+def _recognise(path: Path, cameras: Cameras) -> tuple[Tree, Reading]:
     readers = [reader for reader in _READERS if path.is_dir() or path.suffix.lower() in reader.SUFFIXES]
     if not readers:
         raise UserError(f"{path} is not a label file; if it is an archive, unpack it. {_EXPECTED}")
-    tree = Tree.around(path)
+    tree = Tree.around(path, cameras)
     readings = [reading for reader in readers if (reading := reader.find(tree))]
     if len(readings) > 1:
         choices = " or as ".join(f"{reading.format} ({reading.origin})" for reading in readings)
@@ -111,7 +104,7 @@ def _recognise(path: Path) -> Reading:
             for file in tree.labels(*reader.SUFFIXES)[:1]:
                 reader.load(file)
         raise UserError(f"No labels were found in {path}. {_EXPECTED}")
-    return readings[0]
+    return tree, readings[0]
 
 
 def _read_splits(reading: Reading, wanted: Collection[str] | None, path: Path) -> tuple[dict[str, Draft], list[str]]:
@@ -127,6 +120,8 @@ def _read_splits(reading: Reading, wanted: Collection[str] | None, path: Path) -
         del readers[UNSPLIT]
         notes.append("Labels whose file or folder names no split were left out.")
 
+    if wanted is not None and VAL_OR_ONLY in wanted:
+        wanted = list(readers) if len(readers) == 1 else ["val"]
     names = {UNSPLIT, *(readers if wanted is None else (split_named(name) or name for name in wanted))}
     if names.isdisjoint(readers):
         raise UserError(f"{path} has no {listing(wanted or [])} split. Choose from: {listing(readers)}.")
@@ -177,7 +172,11 @@ def _identity(entry: Entry) -> object:
     return (status.st_dev, status.st_ino) if status.st_ino else entry.image  # some network drives number no files
 
 
-def _untrained_classes(train: Split, val: Split, categories: list[Category]) -> list[str]:
-    labels = np.setdiff1d(val.labels[~val.ignored], train.labels[~train.ignored])
-    names = listing((categories[label].name for label in labels), len(labels))
-    return [f"These classes occur in validation but have no training box: {names}."] if names else []
+def _without_copies(train: Split, val: Split) -> tuple[Split, list[str]]:
+    """Unless all are copies, which is a way to see whether a model can learn its images by heart."""
+    copied = np.isin(train.digests, val.digests)
+    kept = train.subset(np.flatnonzero(~copied))
+    if not copied.any() or kept.ignored.all():
+        return train, []
+    names = [train.path(index).name for index in np.flatnonzero(copied)]
+    return kept, tally("Training images left out as they are identical to validation images", names)

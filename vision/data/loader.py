@@ -1,8 +1,10 @@
 """Training batches. Each is a pure function of its `Order`, so workers cannot change what is drawn."""
 
 import functools
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+import signal
+from collections.abc import Generator, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,9 +13,9 @@ from torch.utils.data import DataLoader, Dataset
 
 from vision.boxes import to_centres
 from vision.data.augment import Augmentation, Sample
-from vision.data.images import read_image
 from vision.data.records import Split
-from vision.structures import Targets
+from vision.data.scenes import read_scene
+from vision.structures import Cameras, Targets
 
 
 @dataclass(frozen=True)
@@ -25,23 +27,44 @@ class Order:
 
 @dataclass
 class Batch:
-    images: Tensor  # [B, 3, H, W] uint8, channels last in memory
+    images: Tensor  # [B, 3 or 4, H, W] uint8, channels last in memory
     targets: Targets
     names: list[str]
+    position: int = 0  # of its first image, in the run
+    filler: bool = False  # it must not count, and only keeps a rank that has no image in step with the others
+
+    def pin_memory(self) -> "Batch":
+        return replace(self, images=self.images.pin_memory(), targets=self.targets.map(Tensor.pin_memory))
 
 
+@dataclass
 class TrainingBatches(Dataset):
-    """Maps an order to its batch, in `parts` pieces for gradient accumulation."""
+    """Maps an order to one rank's share of its batch, in up to `parts` pieces for gradient accumulation."""
 
-    def __init__(self, split: Split, augmentation: Augmentation, seed: int, parts: int = 1) -> None:
-        self.split, self.augmentation, self.seed, self.parts = split, augmentation, seed, parts
+    split: Split
+    augmentation: Augmentation
+    seed: int
+    parts: int = 1
+    cameras: Cameras = field(default_factory=Cameras)
+    rank: int = 0
+    ranks: int = 1
 
-    def stream(self, orders: Iterable[Order], workers: int) -> Iterator[list[Batch]]:
+    def stream(self, orders: Iterable[Order], workers: int, pinned: bool = False) -> Generator[list[Batch], None, None]:
+        """Close it after use, since its workers ignore signals."""
         # With a generator of its own, the loader leaves the model's random state alone.
-        return iter(DataLoader(self, batch_size=None, sampler=orders, num_workers=workers, generator=torch.Generator()))
+        options: dict[str, Any] = {"generator": torch.Generator(), "worker_init_fn": _leave_signals_to_the_trainer}
+        batches: Any = iter(DataLoader(self, None, sampler=orders, num_workers=workers, pin_memory=pinned, **options))
+        try:
+            yield from batches
+        finally:
+            if workers:
+                batches._shutdown_workers()
 
     def __getitem__(self, order: Order) -> list[Batch]:
-        return [self._batch(positions, order) for positions in np.array_split(order.positions, self.parts)]
+        own = np.array_split(order.positions, self.ranks)[self.rank]
+        if not len(own):
+            return [replace(self._batch(np.array(order.positions[:1]), order), filler=True)]
+        return [self._batch(positions, order) for positions in np.array_split(own, min(self.parts, len(own)))]
 
     def _batch(self, positions: np.ndarray, order: Order) -> Batch:
         samples, names = [], []
@@ -53,12 +76,19 @@ class TrainingBatches(Dataset):
             samples.append(self.augmentation([self._read(i) for i in (index, *others)], order.side, rng))
             names.append(self.split.path(index).name)
         images = torch.from_numpy(np.stack([sample.pixels for sample in samples])).permute(0, 3, 1, 2)
-        return Batch(images, _targets(samples, order.side), names)
+        return Batch(images, _targets(samples, order.side), names, int(positions[0]))
 
     def _read(self, index: int) -> Sample:
         split, rows = self.split, self.split.rows(index)
-        wanted = ~split.ignored[rows]
-        return Sample(read_image(split.path(index)), split.boxes[rows][wanted], split.labels[rows][wanted])
+        wanted, pixels = ~split.ignored[rows], read_scene(split.files(index), self.cameras).pixels
+        stretch = np.tile(pixels.shape[1::-1] / split.sizes[index], 2)  # where the cameras differ in resolution
+        return Sample(pixels, split.boxes[rows][wanted] * stretch, split.labels[rows][wanted])
+
+
+def _leave_signals_to_the_trainer(_: int) -> None:
+    """Ctrl-C and Slurm signal every process of a job, and the trainer needs its workers until it has saved."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
 
 
 @functools.lru_cache(maxsize=2)
@@ -72,4 +102,5 @@ def _targets(samples: list[Sample], side: int) -> Targets:
     labels, boxes = torch.zeros(valid.shape, dtype=torch.long), torch.full((*valid.shape, 4), 0.5)
     labels[valid] = torch.from_numpy(np.concatenate([sample.labels for sample in samples])).long()
     boxes[valid] = to_centres(torch.from_numpy(np.concatenate([sample.boxes for sample in samples]) / side)).float()
-    return Targets(labels, boxes, valid, counts)
+    warps = [sample.warp for sample in samples if sample.warp is not None]
+    return Targets(labels, boxes, valid, counts, torch.from_numpy(np.stack(warps)).float() if warps else None)

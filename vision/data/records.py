@@ -14,20 +14,30 @@ from vision.structures import Category
 class Split:
     """Images and their boxes, in flat arrays so that forked workers never copy them."""
 
-    paths: np.ndarray  # [N] bytes, as os.fsencode gives them
-    image_ids: np.ndarray  # [N] the label file's own ids, else 1..N
+    paths: np.ndarray  # [N] bytes, as os.fsencode gives them: the images that the boxes are drawn on
+    inputs: np.ndarray  # [N, 1 or 2] bytes: the files that the model sees, colour before thermal
+    digests: np.ndarray  # [N] equal for images whose files are equal
+    times: np.ndarray  # [N] "day", "night" or ""
+    image_ids: np.ndarray  # [N] the label file's own ids, numbers or text, else 1..N
     sizes: np.ndarray  # [N, 2] upright width, height
     starts: np.ndarray  # [N + 1] image i owns the boxes starts[i]:starts[i + 1]
     boxes: np.ndarray  # [M, 4] float64 x1, y1, x2, y2 in upright pixels, inside the image and not empty
     labels: np.ndarray  # [M] indices into Dataset.categories
     areas: np.ndarray  # [M] the label file's area, else the box's; COCO's size ranges use it
     ignored: np.ndarray  # [M] crowd or difficult: never a positive in training, an ignore region in evaluation
+    occluded: np.ndarray  # [M] heavily, by KAIST's measure
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def path(self, index: int) -> Path:
         return Path(os.fsdecode(self.paths[index]))
+
+    def size(self, index: int) -> tuple[int, int]:
+        return int(self.sizes[index, 0]), int(self.sizes[index, 1])
+
+    def files(self, index: int) -> list[Path]:
+        return [Path(os.fsdecode(file)) for file in self.inputs[index]]
 
     def rows(self, index: int) -> slice:
         """Where one image's objects lie in `boxes`, `labels`, `areas` and `ignored`."""
@@ -44,6 +54,9 @@ class Split:
         rows = chosen[self.owners()]
         return Split(
             paths=self.paths[chosen],
+            inputs=self.inputs[chosen],
+            digests=self.digests[chosen],
+            times=self.times[chosen],
             image_ids=self.image_ids[chosen],
             sizes=self.sizes[chosen],
             starts=np.concatenate([[0], np.diff(self.starts)[chosen].cumsum()]),
@@ -51,12 +64,13 @@ class Split:
             labels=self.labels[rows],
             areas=self.areas[rows],
             ignored=self.ignored[rows],
+            occluded=self.occluded[rows],
         )
 
 
 @dataclass(frozen=True)
 class Dataset:
-    format: str  # "COCO", "Pascal VOC" or "YOLO"
+    format: str  # "COCO", "Pascal VOC", "YOLO" or "KAIST"
     categories: list[Category]  # shared by all splits
     splits: dict[str, Split]  # "train", "val", "test" or the name that the files use
     notes: list[str] = field(default_factory=list)  # what was repaired or assumed, as sentences for the user

@@ -6,7 +6,7 @@ from torch import nn
 from vision.layers import MLP, DecoderBlock, EncoderBlock, sinusoidal_2d
 from vision.layers.deformable import Levels
 from vision.layers.feed_forward import Float32Linear
-from vision.structures import Output, Predictions, Targets
+from vision.structures import Output, Predictions
 
 
 class ClassicHead(nn.Module):
@@ -36,7 +36,7 @@ class ClassicHead(nn.Module):
         self.classify = Float32Linear(width, classes + 1)
         self.locate = MLP(width, width, width, 4)
 
-    def forward(self, memory: Levels, targets: Targets | None = None) -> Output:
+    def forward(self, memory: Levels, noised: None = None) -> Output:
         cells = memory.tokens
         batch, _, width = cells.shape
         positions = torch.cat([sinusoidal_2d(*shape, width, cells.device) for shape in memory.shapes]).to(cells.dtype)

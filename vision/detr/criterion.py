@@ -7,6 +7,7 @@ from torch import Tensor
 from vision.boxes import generalized_iou, iou
 from vision.detr.dense_matcher import CELLS_PER_OBJECT, dense_match
 from vision.detr.matcher import hungarian_match
+from vision.fusion.loss import alignment_loss
 from vision.structures import Output, Predictions, Targets
 
 _L1_WEIGHT, _GIOU_WEIGHT = 5.0, 2.0
@@ -40,6 +41,8 @@ def detection_loss(output: Output, targets: Targets, totals: tuple[int, int] | N
         classes, boxes = _matched_losses(_stacked(output.denoised), matches, targets)
         objects_per_pair = targets.valid.sum(1) / (matches.shape[2] / 2)
         losses["denoising"] = ((classes + boxes) * objects_per_pair).sum() * per_object
+    if output.alignment and targets.warps is not None:
+        losses["alignment"] = alignment_loss(output.alignment, targets.warps) / images
     return losses
 
 
@@ -51,27 +54,24 @@ def _matched_losses(
     sets: Predictions, matches: Tensor, targets: Targets, softmax: bool = False
 ) -> tuple[Tensor, Tensor]:
     """Each image's class loss and box loss, [B], summed over the layers and queries of `matches` [layers, B, Q]."""
-    layer, image, query = (matches >= 0).nonzero(as_tuple=True)
-    objects = matches[layer, image, query]
-    boxes, wanted, labels = (
-        sets.boxes[layer, image, query],
-        targets.boxes[image, objects],
-        targets.labels[image, objects],
-    )
-    box = _L1_WEIGHT * (boxes - wanted).abs().sum(-1) + _GIOU_WEIGHT * (1 - generalized_iou(boxes, wanted))
+    # Every query is computed and the unmatched are masked: picking the matched would wait for the device.
+    matched, images = matches >= 0, torch.arange(matches.shape[1], device=matches.device)[:, None]
+    wanted, labels = targets.boxes[images, matches], targets.labels[images, matches]
+    box = _L1_WEIGHT * (sets.boxes - wanted).abs().sum(-1) + _GIOU_WEIGHT * (1 - generalized_iou(sets.boxes, wanted))
 
     if softmax:
-        truth = torch.full_like(matches, sets.logits.shape[-1] - 1).index_put((layer, image, query), labels)
+        truth = labels.where(matched, sets.logits.shape[-1] - 1)
         errors = F.cross_entropy(sets.logits.movedim(-1, 1), truth, reduction="none")
-        classes = torch.where(matches >= 0, errors, errors * _NO_OBJECT_WEIGHT).sum((0, 2))
+        classes = errors.where(matched, errors * _NO_OBJECT_WEIGHT)
     else:
-        classes = _iou_aware_bce(sets.logits, (layer, image, query, labels), iou(boxes.detach(), wanted)).sum((0, 2, 3))
-    return classes, box.new_zeros(matches.shape[1]).index_add(0, image, box)
+        classes = _iou_aware_bce(sets.logits, labels, matched, iou(sets.boxes.detach(), wanted))
+    return classes.sum((0, 2)), box.where(matched, 0).sum((0, 2))
 
 
-def _iou_aware_bce(logits: Tensor, positives: tuple[Tensor, ...], overlap: Tensor) -> Tensor:
+def _iou_aware_bce(logits: Tensor, labels: Tensor, matched: Tensor, overlap: Tensor) -> Tensor:
     """Align-DETR's loss: a match should score as high as its box is good, and easy background counts little."""
-    chance = logits.sigmoid()
-    quality = (chance[positives].detach() ** 0.25 * overlap**0.75).clamp(min=0.01)
-    matched = F.binary_cross_entropy_with_logits(logits[positives], quality, reduction="none")
-    return (chance**2 * F.softplus(logits)).index_put(positives, matched)
+    background = logits.sigmoid() ** 2 * F.softplus(logits)
+    own, as_background = (values.gather(-1, labels[..., None])[..., 0] for values in (logits, background))
+    quality = (own.detach().sigmoid() ** 0.25 * overlap**0.75).clamp(min=0.01)
+    as_object = F.binary_cross_entropy_with_logits(own, quality, reduction="none")
+    return background.sum(-1) + (as_object - as_background).where(matched, 0)

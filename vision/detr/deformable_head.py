@@ -14,7 +14,7 @@ from vision.layers import MLP
 from vision.layers.deformable import DeformableDecoderBlock, Levels
 from vision.layers.feed_forward import Float32Linear, start_constant
 from vision.layers.positions import sinusoidal_boxes
-from vision.structures import Output, Predictions, Targets
+from vision.structures import Noised, Output, Predictions
 
 
 class DeformableHead(nn.Module):
@@ -63,13 +63,13 @@ class DeformableHead(nn.Module):
             self.query_moves = nn.Parameter(torch.zeros(groups, queries, 4))
             nn.init.constant_(self.classify.bias, RARE)
 
-    def forward(self, memory: Levels, targets: Targets | None = None) -> Output:
+    def forward(self, memory: Levels, noised: Noised | None = None) -> Output:
         groups = len(self.proposers) if self.training else 1
         x, start, proposals = self._select(memory, groups)
-        count, noised = x.shape[1], None
-        if self.training and self.denoiser and targets:
-            noised = self.denoiser(targets, count)
-            x = torch.cat([x, noised.content.to(x.dtype)], 1)
+        count, mask = x.shape[1], None
+        if self.denoiser and noised:
+            content, mask = self.denoiser(noised, count)
+            x = torch.cat([x, content.to(x.dtype)], 1)
             start = _joined(
                 [start, Predictions(start.logits.new_zeros(*noised.objects.shape, start.logits.shape[2]), noised.boxes)]
             )
@@ -81,7 +81,7 @@ class DeformableHead(nn.Module):
             if self.dense:
                 rivals = self.rivals(_part(latest, slice(count))).to(x.dtype)
                 x = x + F.pad(rivals, (0, 0, 0, x.shape[1] - count))
-            x = block(x, positions, boxes, memory, groups, noised.mask if noised else None)
+            x = block(x, positions, boxes, memory, groups, mask)
             features = self.norm(x)
             logits = self.classify(features)
             latest = Predictions(logits + start.logits if self.dense else logits, move(boxes, self.locate(features)))

@@ -1,23 +1,14 @@
 """Contrastive denoising (DINO, Zhang et al., 2022) on a fixed budget of queries."""
 
-from dataclasses import dataclass
-
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vision.boxes import to_centres, to_corners
-from vision.structures import Targets
+from vision.structures import Noised, Targets
 
 _LABEL_NOISE = 0.25
 _LEAST_SIDE = 1e-4
-
-
-@dataclass
-class Noised:
-    content: Tensor  # [B, N, width]
-    boxes: Tensor  # [B, N, 4]
-    objects: Tensor  # [B, N] the object that each query must restore, or -1 for background
-    mask: Tensor  # [B, Q + N, Q + N] for self-attention, with the ordinary queries first
 
 
 class Denoiser(nn.Module):
@@ -32,7 +23,7 @@ class Denoiser(nn.Module):
         self.queries = queries
         self.labels = nn.Embedding(classes, width)
 
-    def forward(self, targets: Targets, ordinary: int) -> Noised:
+    def draw(self, targets: Targets) -> Noised:
         slots = torch.arange(self.queries, device=targets.boxes.device)
         pair, far = slots // 2, slots % 2 == 1
         counts = targets.valid.sum(1, keepdim=True)
@@ -48,6 +39,9 @@ class Denoiser(nn.Module):
         boxes = to_centres((to_corners(boxes) + noise * boxes[..., 2:].repeat(1, 1, 2) / 2).clamp(0, 1))
         boxes = torch.cat([boxes[..., :2], boxes[..., 2:].abs().clamp(min=_LEAST_SIDE)], -1)
 
-        rounds = torch.cat([counts.new_full((len(counts), ordinary), -1), pair // counts.clamp(min=1)], 1)
-        mask = (rounds[:, :, None] != rounds[:, None]) & (rounds[:, None] >= 0)
-        return Noised(self.labels(labels), boxes, objects.masked_fill(far | (counts == 0), -1), mask)
+        return Noised(labels, boxes, objects.masked_fill(far | (counts == 0), -1), pair // counts.clamp(min=1))
+
+    def forward(self, noised: Noised, ordinary: int) -> tuple[Tensor, Tensor]:
+        """The queries' content [B, N, width], and the self-attention mask [B, Q + N, Q + N], ordinary queries first."""
+        rounds = F.pad(noised.rounds, (ordinary, 0), value=-1)
+        return self.labels(noised.labels), (rounds[:, :, None] != rounds[:, None]) & (rounds[:, None] >= 0)

@@ -33,14 +33,21 @@ def dense_match(cells: Predictions, shapes: list[tuple[int, int]], targets: Targ
 def _cells_around(boxes: Tensor, shapes: list[tuple[int, int]]) -> tuple[Tensor, Tensor]:
     """The 3x3 cells at each box's centre on every level, and whether each is the middle one or lies inside the box."""
     steps = torch.arange(-1, 2, device=boxes.device)
-    steps = torch.cartesian_prod(steps, steps)
-    centre, size = boxes[..., None, :2], boxes[..., None, 2:]
     indices, allowed, first = [], [], 0
     for height, width in shapes:
-        grid = boxes.new_tensor([width, height])
-        xy = (centre * grid).floor().minimum(grid - 1) + steps  # [B, G, 9, 2]
-        inside = (((xy + 0.5) / grid - centre).abs() < size / 2).all(-1) | (steps == 0).all(-1)
-        allowed.append(inside & ((xy >= 0) & (xy < grid)).all(-1))
-        indices.append(first + (xy[..., 1] * width + xy[..., 0]).long().clamp(0, height * width - 1))
+        (x, x_in_map, x_in_box), (y, y_in_map, y_in_box) = (
+            _along(boxes[..., axis, None], boxes[..., axis + 2, None], length, steps)
+            for axis, length in enumerate((width, height))
+        )
+        inside = (x_in_box[..., None] & y_in_box[..., None, :]) | ((steps[:, None] == 0) & (steps == 0))
+        allowed.append((inside & x_in_map[..., None] & y_in_map[..., None, :]).flatten(2))
+        indices.append((first + y[..., None, :] * width + x[..., None]).flatten(2))
         first += height * width
     return torch.cat(indices, -1), torch.cat(allowed, -1)
+
+
+def _along(centre: Tensor, size: Tensor, length: int, steps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """On one axis: the cells at these steps from the centre's, whether each is in the map, and whether in the box."""
+    cells = (centre * length).long().clamp(max=length - 1) + steps
+    in_box = ((cells + 0.5) / length - centre).abs() < size / 2
+    return cells.clamp(0, length - 1), (cells >= 0) & (cells < length), in_box

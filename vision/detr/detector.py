@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from vision.backbones import Backbone
 from vision.layers.deformable import Levels
-from vision.structures import Output, Targets
+from vision.structures import Noised, Output, Targets
 
 
 class Detector(nn.Module):
@@ -18,7 +18,14 @@ class Detector(nn.Module):
         self.register_buffer("mean", 255 * torch.tensor(backbone.mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(backbone.std).view(-1, 1, 1), persistent=False)
 
-    def forward(self, images: Tensor, targets: Targets | None = None) -> Output:
-        """`images` is [B, 3, H, W] with values from 0 to 255. `targets` serve only to make denoising queries."""
-        maps = self.neck(self.backbone((images - self.mean) / self.std))
-        return self.head(self.encoder(Levels.of(maps)), targets)
+    def forward(self, images: Tensor, noised: Noised | None = None) -> Output:
+        """`images` is [B, 3, H, W], or 4 with thermal last, with values from 0 to 255."""
+        maps, alignment = self.backbone.with_alignment((images - self.mean) / self.std)
+        output = self.head(self.encoder(Levels.of(self.neck(maps))), noised)
+        output.alignment = alignment
+        return output
+
+    def noised(self, targets: Targets) -> Noised | None:
+        """Random denoising queries for `forward`, if the head trains with them."""
+        denoiser = getattr(self.head, "denoiser", None)
+        return denoiser.draw(targets) if denoiser else None

@@ -21,7 +21,7 @@ def hungarian_match(sets: Predictions, targets: Targets, groups: int = 1, softma
     stay unmatched.
     """
     boxes, wanted = sets.boxes[..., None, :], targets.boxes[:, None]  # broadcast to [layers, B, Q, G]
-    distance = torch.cdist(sets.boxes, targets.boxes.expand(len(sets.boxes), -1, -1, -1), p=1)
+    distance = sum((boxes[..., axis] - wanted[..., axis]).abs() for axis in range(4))
     cost = _class_cost(sets.logits, targets.labels, softmax) + 5 * distance - 2 * generalized_iou(boxes, wanted)
     costs = cost.nan_to_num(_WORST, _WORST, _WORST).unflatten(2, (groups, -1)).cpu().numpy()
 
@@ -29,7 +29,7 @@ def hungarian_match(sets: Predictions, targets: Targets, groups: int = 1, softma
     for layer, image, group in np.ndindex(costs.shape[:3]):
         queries, objects = linear_sum_assignment(costs[layer, image, group, :, : targets.counts[image]])
         matches[layer, image, group, queries] = objects
-    return torch.from_numpy(matches).flatten(2).to(cost.device)
+    return torch.from_numpy(matches).flatten(2).to(cost.device, non_blocking=True)
 
 
 def _class_cost(logits: Tensor, labels: Tensor, softmax: bool) -> Tensor:

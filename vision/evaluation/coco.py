@@ -1,65 +1,100 @@
-"""COCO's twelve numbers, computed by hotcoco."""
+"""COCO's twelve numbers, computed by hotcoco or, on request, by pycocotools."""
 
+import io
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import redirect_stdout
 from typing import Any
 
 import hotcoco
 import numpy as np
 
 from vision.data.records import Split
+from vision.errors import UserError
+from vision.evaluation.results import Results, corners_to_xywh
 from vision.structures import Category
 
-Metrics = dict[str, Any]  # the twelve numbers from 0 to 1, or None where undefined, and `per_class`
+Metrics = dict[str, Any]  # numbers from 0 to 1, or None where undefined, and `per_class`
+
+USUAL_CAP = 100  # detections of one class in one image
 
 
-@dataclass(frozen=True)
-class Results:
-    """Detections on a split."""
-
-    images: np.ndarray  # [N] indices into the split
-    labels: np.ndarray  # [N] indices into the dataset's categories
-    boxes: np.ndarray  # [N, 4] x1, y1, x2, y2 in pixels
-    scores: np.ndarray  # [N]
-
-
-def corners_to_xywh(boxes: np.ndarray) -> np.ndarray:
-    return np.concatenate([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]], 1)
+def coco_metrics(
+    split: Split, categories: Sequence[Category], results: Results, cap: int = USUAL_CAP, engine: str = "hotcoco"
+) -> Metrics:
+    """The twelve numbers and each class's AP; and AP by day and by night, if the labels tell those apart."""
+    metrics = _twelve(split, categories, results, cap, engine)
+    for time in ("day", "night"):
+        if (chosen := split.times == time).any():
+            own = _twelve(split.subset(np.flatnonzero(chosen)), categories, results.on_images(chosen), cap, engine)
+            metrics |= {f"{name}_{time}": own[name] for name in ("AP", "AP50")}
+    return metrics
 
 
-def coco_metrics(split: Split, categories: Sequence[Category], results: Results) -> Metrics:
+def mean_of(runs: Sequence[Metrics]) -> Metrics:
+    """For several evaluations of one split, in which the same numbers are undefined."""
+    return {
+        name: mean_of([run[name] for run in runs])
+        if isinstance(first, dict)
+        else None
+        if first is None
+        else float(np.mean([run[name] for run in runs]))
+        for name, first in runs[0].items()
+    }
+
+
+def evaluator_for(split: Split, classes: int, results: Results, engine: str = "hotcoco") -> Any:
+    """A COCOeval. The ids of its classes, boxes and detections are their indices plus 1. Those must be finite."""
     # Fresh ids, since the files' own may be 0 or repeated. They keep their order, which breaks ties between scores.
     image_ids = split.image_ids.argsort(kind="stable").argsort() + 1
-    truth = hotcoco.COCO.from_arrays(
-        [
-            {"id": i, "width": w, "height": h}
-            for i, (w, h) in zip(image_ids.tolist(), split.sizes.tolist(), strict=True)
-        ],
-        [{"id": label + 1, "name": category.name} for label, category in enumerate(categories)],
-        image_ids[split.owners()],
-        split.labels + 1,
-        corners_to_xywh(split.boxes),
-        area=split.areas,
-        iscrowd=split.ignored,
-    )
-    rows = np.column_stack(
+    images = [
+        {"id": i, "width": w, "height": h} for i, (w, h) in zip(image_ids.tolist(), split.sizes.tolist(), strict=True)
+    ]
+    categories = [{"id": label, "name": str(label)} for label in range(1, classes + 1)]
+    truth = image_ids[split.owners()], split.labels + 1, corners_to_xywh(split.boxes)
+    found = np.column_stack(
         [image_ids[results.images], corners_to_xywh(results.boxes), results.scores, results.labels + 1]
     )
-    evaluator = hotcoco.COCOeval(truth, truth.load_res(rows[np.isfinite(rows).all(1)]), "bbox")
-    evaluator.evaluate()
-    evaluator.accumulate()
-    assert evaluator.eval is not None
-    precision = np.asarray(evaluator.eval["precision"])[..., -1]  # [IoU, recall, class, size] at 100 detections
-    recall = np.asarray(evaluator.eval["recall"])  # [IoU, class, size, cap]
+    if engine == "pycocotools":
+        return _pycocotools(images, categories, [*truth, split.areas, split.ignored], found)
+    if engine != "hotcoco":
+        raise UserError(f"There is no engine '{engine}'. Use hotcoco or pycocotools.")
+    labels = hotcoco.COCO.from_arrays(images, categories, *truth, area=split.areas, iscrowd=split.ignored)
+    return hotcoco.COCOeval(labels, labels.load_res(found), "bbox")
+
+
+def _twelve(split: Split, categories: Sequence[Category], results: Results, cap: int, engine: str) -> Metrics:
+    caps = sorted({min(usual, cap) for usual in (1, 10, USUAL_CAP, cap)})
+    with redirect_stdout(io.StringIO()):  # pycocotools narrates
+        evaluator = evaluator_for(split, len(categories), results.finite(), engine)
+        evaluator.params.maxDets = caps
+        evaluator.evaluate()
+        evaluator.accumulate()
+    curves = evaluator.eval
+    precision = np.asarray(curves["precision"])[..., -1]  # [IoU, recall, class, size] at the cap
+    recall = np.asarray(curves["recall"])  # [IoU, class, size, cap]
     return {
         "AP": _mean(precision[..., 0]),
         "AP50": _mean(precision[0, ..., 0]),
         "AP75": _mean(precision[5, ..., 0]),
         **{f"AP{size}": _mean(precision[..., index]) for index, size in enumerate("sml", 1)},
-        **{f"AR{cap}": _mean(recall[:, :, 0, index]) for index, cap in enumerate((1, 10, 100))},
+        **{f"AR{most}": _mean(recall[:, :, 0, caps.index(min(most, cap))]) for most in (1, 10, USUAL_CAP, cap)},
         **{f"AR{size}": _mean(recall[:, :, index, -1]) for index, size in enumerate("sml", 1)},
         "per_class": {category.name: _mean(precision[:, :, label, 0]) for label, category in enumerate(categories)},
     }
+
+
+def _pycocotools(images: list[Any], categories: list[Any], truth: list[np.ndarray], found: np.ndarray) -> Any:
+    try:
+        from pycocotools.coco import COCO
+        from pycocotools.cocoeval import COCOeval
+    except ImportError:
+        raise UserError("--engine pycocotools needs that package. Run `pip install pycocotools`.") from None
+    keys, labels = ("image_id", "category_id", "bbox", "area", "iscrowd"), COCO()
+    rows = zip(*(column.tolist() for column in truth), strict=True)
+    boxes = [{"id": number, **dict(zip(keys, row, strict=True))} for number, row in enumerate(rows, 1)]
+    labels.dataset = {"info": {}, "images": images, "categories": categories, "annotations": boxes}
+    labels.createIndex()
+    return COCOeval(labels, labels.loadRes(found) if len(found) else COCO(), "bbox")
 
 
 def _mean(values: np.ndarray) -> float | None:

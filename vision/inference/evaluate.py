@@ -1,87 +1,133 @@
 """Score a model on a dataset."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from vision.atomic import write_atomically
 from vision.console import progress, say
-from vision.data.dataset import open_dataset
-from vision.data.formats.tree import UNSPLIT
+from vision.data.misalign import CHANNELS, moved, other_camera, placement
 from vision.data.records import Split
+from vision.data.scenes import Scene, read_scene
 from vision.errors import UserError, listing
-from vision.evaluation.coco import Metrics, Results, coco_metrics, corners_to_xywh
+from vision.evaluation.coco import USUAL_CAP, Metrics, mean_of
+from vision.evaluation.report import write_report
+from vision.evaluation.results import Results
+from vision.evaluation.results_file import write_results
+from vision.evaluation.scoring import Scoring, open_split
 from vision.evaluation.summary import write_metrics
 from vision.folders import output_folder
 from vision.inference.model import Model, load
 from vision.structures import Category
+from vision.team import Team
+
+Change = Callable[[Scene], Scene]
+
+_DIRECTIONS = ((1, 0), (-1, 0), (0, 1), (0, -1))
 
 
 def evaluate(
-    model: Model | str | Path, data: str | Path, split: str | None = None, out: str | Path | None = None
+    model: Model | str | Path,
+    data: str | Path,
+    split: str | None = None,
+    out: str | Path | None = None,
+    *,
+    shift: float = 0,
+    drop: str | None = None,
+    tile: int | None = None,
+    protocol: str | None = None,
+    max_detections: int = USUAL_CAP,
+    engine: str = "hotcoco",
+    report: bool = True,
+    team: Team | None = None,
 ) -> Metrics:
-    """COCO metrics on `split`, by default the validation split. With `out`, write them and the detections there."""
-    folder = None if out is None else output_folder(out, "evaluate")
-    dataset = open_dataset(data, splits=[split or "val"])
-    model = model if isinstance(model, Model) else load(model)
-    name, chosen = next(iter(dataset.splits.items()))
-    if name == UNSPLIT and split not in (None, UNSPLIT):
-        raise UserError(f"{data} is not split, so it has no '{split}' split. Leave out --split to score all of it.")
-    if name == UNSPLIT:
-        say("The data is not split, so all of it is scored. If the model was trained on it, the figures are too high.")
-    for note in dataset.notes:
-        say(note)
-    _compare_classes(model, dataset.categories, chosen)
-    say(f"Evaluating {len(chosen)} images of the '{name}' split on {model.hardware}.")
+    """Metrics on `split`, by default the validation split. With `out`, write them, the detections and the report.
 
-    results = detect_split(model, chosen, dataset.categories)
-    metrics = coco_metrics(chosen, dataset.categories, results)
-    if folder:
-        folder.mkdir(parents=True, exist_ok=True)
+    For pairs, `drop` blanks a camera, and `shift` moves the one that the boxes are not drawn on by so many pixels.
+    """
+    scoring, folder = Scoring(protocol, max_detections, engine), out and output_folder(out, "evaluate")
+    model, team = model if isinstance(model, Model) else load(model), team or Team()
+    changes = _changes(model, shift, drop)
+    dataset, chosen = team.from_leader(partial(open_split, data, split, model.cameras))
+    _compare_classes(model, dataset.categories, chosen)
+
+    runs = [detect_split(model, chosen, dataset.categories, team, change, tile) for change in changes]
+    metrics = mean_of([scoring.metrics(dataset, chosen, results) for results in runs])
+    if folder and team.leads:
         write_metrics(folder, metrics)
-        _write_results(folder / "results.json", results, chosen, dataset.categories)
+        write_results(folder / "results.json", runs[0], chosen, dataset.categories)
+        if report and len(chosen.boxes):
+            remark = "The numbers are means over four shifts. All else is for the shift to the right." * bool(shift)
+            write_report(
+                folder,
+                chosen,
+                dataset.categories,
+                runs[0],
+                metrics,
+                cap=max_detections,
+                levels=model.cameras.levels,
+                remark=remark,
+            )
+    team.finish()
     return metrics
 
 
-def detect_split(model: Model, split: Split, categories: Sequence[Category]) -> Results:
-    """Every detection, however weak, whose class is among `categories` by name."""
-    label_of = {category.name: label for label, category in enumerate(categories)}
-    columns = []
+def detect_split(
+    model: Model,
+    split: Split,
+    categories: Sequence[Category],
+    team: Team | None = None,
+    change: Change | None = None,
+    tile: int | None = None,
+) -> Results:
+    """Every detection, however weak, whose class is among `categories` by name. The ranks share the images."""
+    team, label_of = team or Team(), {category.name: label for label, category in enumerate(categories)}
+    own, parts = range(team.rank, len(split), team.size), []
+
+    def read(index: int) -> Scene:
+        scene = read_scene(split.files(index), model.cameras, split.size(index))
+        return change(scene) if change else scene
+
     with progress("Evaluating") as update:
-        for index, found in enumerate(model.stream(map(split.path, range(len(split))), 0, all_labels=True)):
+        for index, found in zip(own, model.detect(read, own, 0, tile=tile, all_labels=True), strict=True):
             labels = np.array([label_of.get(name, -1) for name in found.names], np.int64)
-            columns.append([c[labels >= 0] for c in (np.full(len(found), index), labels, found.boxes, found.scores)])
+            parts.append(Results(np.full(len(found), index), labels, found.boxes, found.scores)[labels >= 0])
             update((index + 1) / len(split), f"{index + 1}/{len(split)} images")
-    images, labels, boxes, scores = map(np.concatenate, zip(*columns, strict=True))
-    return Results(images, labels, boxes.astype(np.float64), scores.astype(np.float64))
+    return Results.joined(team.gathered(Results.joined(parts)))
+
+
+def _changes(model: Model, shift: float, drop: str | None) -> list[Change]:
+    if (shift or drop) and model.cameras.use != "both":
+        raise UserError(
+            f"--shift and --drop need a model of both cameras, but this one sees only the {model.cameras.use}."
+        )
+    if drop not in (None, *CHANNELS):
+        raise UserError(f"There is no camera '{drop}' to drop. Use visible or thermal.")
+
+    def changed(direction: tuple[int, int], scene: Scene) -> Scene:
+        pixels = scene.pixels
+        if shift:
+            move = shift * np.array(direction) * pixels.shape[1::-1] / scene.size
+            pixels = moved(pixels, other_camera(str(model.cameras.frame)), placement(1, move))
+        if drop:
+            pixels[..., CHANNELS[drop]] = 0
+        return replace(scene, pixels=pixels)
+
+    return [partial(changed, direction) for direction in _DIRECTIONS[: None if shift else 1]]
 
 
 def _compare_classes(model: Model, categories: Sequence[Category], split: Split) -> None:
     known = [category.name for category in model.categories]
-    labelled = [categories[label].name for label in np.unique(split.labels)]
+    labelled = [categories[label].name for label in np.unique(split.labels)] or [one.name for one in categories]
     unknown = [name for name in labelled if name not in known]
-    if labelled and unknown == labelled:
+    if unknown == labelled:
         raise UserError(
             f"The model knows none of the data's classes. It has {listing(known)}; the data has {listing(labelled)}. "
             "Classes are matched by name: rename them in the data, or train a model on it."
         )
     if unknown:
         say(f"The model lacks these classes, which therefore score 0: {listing(unknown)}.")
-
-
-def _write_results(path: Path, results: Results, split: Split, categories: Sequence[Category]) -> None:
-    image_ids, names = split.image_ids.tolist(), [split.path(index).name for index in range(len(split))]
-    columns = results.images, results.labels, corners_to_xywh(results.boxes), results.scores
-    rows = [
-        {
-            "image_id": image_ids[i],
-            "file_name": names[i],
-            "category_id": categories[label].id,
-            "bbox": box,
-            "score": score,
-        }
-        for i, label, box, score in zip(*(column.tolist() for column in columns), strict=True)
-    ]
-    write_atomically(path, json.dumps(rows).encode())
+    if not len(split.boxes):
+        say("The split has no boxes, so there are results but no scores.")

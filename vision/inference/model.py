@@ -1,91 +1,184 @@
 """A detector with its classes and preprocessing: images in, detections out."""
 
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
-from typing import overload
+from typing import Any, TypeVar, overload
 
 import numpy as np
 import torch
 
-from vision.data.images import ImageSource, read_image
+from vision.console import say
+from vision.data.images import ImageSource
+from vision.data.misalign import to_unit
 from vision.data.resize import resize
+from vision.data.scenes import Scene, read_scene
 from vision.detr.detector import Detector
 from vision.detr.postprocess import decode
 from vision.errors import UserError
 from vision.hardware import Hardware
 from vision.inference.prepare import prepared_copy
-from vision.structures import Category, Detections, Sizing
+from vision.inference.tiles import detect_in_tiles
+from vision.structures import USUAL_THRESHOLD, Cameras, Category, Detections, Output, Sizing
 from vision.weights.sources import open_checkpoint
 
-DEFAULT_THRESHOLD = 0.4
-_READ_TOGETHER = 16
+Item = TypeVar("Item")
+Source = ImageSource | None  # None stands for a camera that is missing
 
-Prepared = tuple[np.ndarray, tuple[int, int]]  # resized pixels, and the width and height before
+_GPU_BATCH = 16
 
 
 def load(source: str | Path, device: str = "auto", precision: str = "auto") -> "Model":
     """Open one of our model files, or the hub id or folder of a published DETR or RF-DETR."""
-    hardware = Hardware.choose(device, precision)
-    checkpoint = open_checkpoint(source)
-    return Model(checkpoint.detector(source), checkpoint.categories, checkpoint.sizing, hardware, final=True)
+    hardware, saved = Hardware.choose(device, precision), open_checkpoint(source)
+    detector = saved.detector(source)
+    return Model(detector, saved.categories, saved.sizing, hardware, True, saved.cameras, saved.threshold)
 
 
 class Model:
     """`detector` is the plain fp32 network. If its weights are `final`, predictions come from a faster copy."""
 
     def __init__(
-        self, detector: Detector, categories: list[Category], sizing: Sizing, hardware: Hardware, final: bool = False
+        self,
+        detector: Detector,
+        categories: list[Category],
+        sizing: Sizing,
+        hardware: Hardware,
+        final: bool = False,
+        cameras: Cameras | None = None,
+        threshold: float | None = None,
     ) -> None:
         self.detector, self.categories, self.sizing, self.hardware = detector, categories, sizing, hardware
+        self.cameras, self.threshold = cameras or Cameras(), USUAL_THRESHOLD if threshold is None else threshold
         detector.to(hardware.device).eval()
-        self._network = prepared_copy(detector, hardware) if final else detector
+        self.network = prepared_copy(detector, hardware) if final else detector
+        # A CPU gains little from batches, so there each image is exactly as if alone.
+        self.batch_size = 1 if hardware.device.type == "cpu" else _GPU_BATCH
+        self._ids = np.array([category.id for category in categories], np.int64)
 
     @overload
-    def predict(self, source: ImageSource, threshold: float | None = None) -> Detections: ...
-    @overload
-    def predict(self, source: list[ImageSource], threshold: float | None = None) -> list[Detections]: ...
     def predict(
-        self, source: ImageSource | list[ImageSource], threshold: float | None = None
-    ) -> Detections | list[Detections]:
-        """Takes a path, a PIL image or an RGB array. A list gives a list."""
-        if isinstance(source, list | tuple):
-            return list(self.stream(source, threshold))
-        return next(self.stream([source], threshold))
+        self, source: Source, threshold: float | None = None, *, thermal: Source = None, tile: int | None = None
+    ) -> Detections: ...
+    @overload
+    def predict(
+        self,
+        source: Sequence[Source],
+        threshold: float | None = None,
+        *,
+        thermal: Sequence[Source] | None = None,
+        tile: int | None = None,
+    ) -> list[Detections]: ...
+    def predict(
+        self, source: Any, threshold: float | None = None, *, thermal: Any = None, tile: int | None = None
+    ) -> Any:
+        """Takes a path, a PIL image or an RGB array, and for pairs the `thermal` one too. A list gives a list."""
+        if not isinstance(source, list | tuple):
+            return next(self.stream([source], threshold, thermal=[thermal], tile=tile))
+        if thermal is not None and not (isinstance(thermal, list | tuple) and len(thermal) == len(source)):
+            raise UserError(f"There are {len(source)} images, so `thermal` must be a list of as many.")
+        return list(self.stream(source, threshold, thermal=thermal, tile=tile))
 
     def stream(
-        self, sources: Iterable[ImageSource], threshold: float | None = None, all_labels: bool = False
+        self,
+        sources: Iterable[Source],
+        threshold: float | None = None,
+        *,
+        thermal: Iterable[Source] | None = None,
+        tile: int | None = None,
     ) -> Iterator[Detections]:
-        """Detections for each source in turn, in flat memory. See `decode` for `all_labels`."""
-        threshold = DEFAULT_THRESHOLD if threshold is None else threshold
+        """Detections for each source in turn, in flat memory."""
+        pairs = ((source, None) for source in sources) if thermal is None else zip(sources, thermal, strict=True)
+        return self.detect(lambda pair: self.read(*pair), pairs, threshold, tile=tile)
+
+    def read(self, visible: Source, thermal: Source = None) -> Scene:
+        if thermal is not None and self.cameras.use == "visible":
+            raise UserError("This model takes no thermal image. Leave it out, or train one with detr_swin_rgbt.")
+        if visible is None and thermal is None:
+            raise UserError("None is not an image. Pass a path, a PIL image or a NumPy array.")
+        if self.cameras.use != "both":
+            return read_scene([visible if thermal is None else thermal], self.cameras)
+        if visible is None or thermal is None:
+            given, missing = (thermal, "colour") if visible is None else (visible, "thermal")
+            name = given if isinstance(given, str | Path) else "An image"
+            say(f"{name} has no {missing} partner, so the model sees one camera only.")
+        return read_scene([visible, thermal], self.cameras)
+
+    def detect(
+        self,
+        read: Callable[[Item], Scene],
+        items: Iterable[Item],
+        threshold: float | None = None,
+        *,
+        tile: int | None = None,
+        all_labels: bool = False,
+    ) -> Iterator[Detections]:
+        """The detections in each item's scene, which is read on other threads. See `decode` for `all_labels`."""
+        threshold = self.threshold if threshold is None else threshold
         if not 0 <= threshold <= 1:
             raise UserError(f"The threshold is {threshold}, but scores run from 0 to 1. Give a value in that range.")
-        sources = iter(sources)
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            while chunk := list(islice(sources, _READ_TOGETHER)):
-                # Images are never padded. A CPU gains little from batches, so there each is exactly as if alone.
-                for _, alike in groupby(list(pool.map(self._prepare, chunk)), lambda image: image[0].shape):
-                    images = list(alike)
-                    for batch in ([image] for image in images) if self.hardware.device.type == "cpu" else [images]:
-                        yield from self._detect(batch, threshold, all_labels)
+        if tile is not None:
+            detect = partial(self.detect, lambda scene: scene, threshold=threshold, all_labels=all_labels)
+            yield from (detect_in_tiles(detect, read(item), tile) for item in items)
+            return
+        for chunk in self._chunks(lambda item: self.resized(read(item)), iter(items)):
+            for _, alike in groupby(chunk, lambda scene: scene.pixels.shape):  # images are never padded
+                while batch := list(islice(alike, self.batch_size)):
+                    yield from self._detect_batch(batch, threshold, all_labels)
 
-    def _prepare(self, source: ImageSource) -> Prepared:
-        pixels = read_image(source)
-        height, width, _ = pixels.shape
-        return resize(pixels, *self.sizing.of(width, height), self.sizing.antialias), (width, height)
+    def resized(self, scene: Scene) -> Scene:
+        size = self.sizing.of(*scene.pixels.shape[1::-1])
+        return replace(scene, pixels=resize(scene.pixels, *size, self.sizing.antialias))
 
     @torch.no_grad()
-    def _detect(self, batch: list[Prepared], threshold: float, all_labels: bool) -> list[Detections]:
-        images = torch.from_numpy(np.stack([pixels for pixels, _ in batch])).permute(0, 3, 1, 2)
+    def run(self, batch: Sequence[Scene]) -> Output:
+        """The network's output for resized scenes."""
+        images = torch.from_numpy(np.stack([scene.pixels for scene in batch])).to(self.hardware.device)
         with self.hardware.autocast():
-            output = self._network(images.to(self.hardware.device))
+            return self.network(images.permute(0, 3, 1, 2))
+
+    def _chunks(self, prepare: Callable[[Item], Scene], items: Iterator[Item]) -> Iterator[list[Scene]]:
+        """While a GPU works on one chunk, the next is read. On a CPU that would only take cores from the model."""
+        threads, ahead = min(torch.get_num_threads(), _GPU_BATCH), self.hardware.device.type != "cpu"
+        with ThreadPoolExecutor(threads) as pool:
+            waiting: list[Future[Scene]] = []
+            while (
+                chunk := [pool.submit(prepare, item) for item in islice(items, max(threads, self.batch_size))]
+            ) or waiting:
+                if ahead:
+                    chunk, waiting = waiting, chunk
+                yield [scene.result() for scene in chunk]
+
+    def _detect_batch(self, batch: list[Scene], threshold: float, all_labels: bool) -> list[Detections]:
+        try:
+            output = self.run(batch)
+        except torch.OutOfMemoryError:
+            if len(batch) == 1:
+                raise
+            output = None
+        if output is None:  # outside the handler, which holds on to the failed call's tensors
+            self.batch_size = half = len(batch) // 2
+            return [
+                found
+                for part in (batch[:half], batch[half:])
+                for found in self._detect_batch(part, threshold, all_labels)
+            ]
+
         decoded = (tensor.cpu().numpy() for tensor in decode(output, all_labels))
+        warps = output.alignment.warps.cpu().numpy() if output.alignment else [None] * len(batch)
         found = []
-        for (_, size), boxes, scores, labels in zip(batch, *decoded, strict=True):
+        for scene, warp, boxes, scores, labels in zip(batch, warps, *decoded, strict=True):
             kept = (scores >= threshold) & (boxes[:, 2:] > boxes[:, :2]).all(1)
-            categories = [self.categories[label] for label in labels[kept]]
-            ids = np.array([category.id for category in categories], np.int64)
-            pixels = boxes[kept] * np.array(size * 2, np.float32)
-            found.append(Detections(pixels, scores[kept], ids, [category.name for category in categories]))
+            pixels, labels = boxes[kept] * np.array(scene.size * 2, np.float32), labels[kept]
+            names = [self.categories[label].name for label in labels.tolist()]
+            found.append(Detections(pixels, scores[kept], self._ids[labels], names, _in_pixels(warp, scene)))
         return found
+
+
+def _in_pixels(warp: np.ndarray | None, scene: Scene) -> np.ndarray | None:
+    if warp is None or scene.other_size is None:
+        return None
+    return (np.linalg.inv(to_unit(scene.other_size)) @ np.vstack([warp, [0, 0, 1]]) @ to_unit(scene.size))[:2]

@@ -10,10 +10,10 @@ import numpy as np
 
 from vision.atomic import write_atomically
 from vision.console import progress, say
+from vision.data.drawing import draw
 from vision.data.images import is_image_file, read_image
 from vision.errors import UserError
-from vision.evaluation.coco import corners_to_xywh
-from vision.inference.drawing import draw
+from vision.evaluation.results import corners_to_xywh
 from vision.inference.model import Model
 
 _DRAWN = ".boxes.jpg"  # appended to an image's whole name, so that no input is ever overwritten

@@ -27,7 +27,7 @@ def sinusoidal_2d(rows: int, columns: int, width: int, device: torch.device | No
 
 def sinusoidal_boxes(boxes: Tensor, width: int) -> Tensor:
     """[..., 4] cx, cy, w, h in 0..1 -> [..., 2 * width], in the order y, x, w, h."""
-    return sinusoids(boxes[..., [1, 0, 2, 3]] * (2 * math.pi), width // 2).flatten(-2)
+    return sinusoids(torch.cat([boxes[..., :2].flip(-1), boxes[..., 2:]], -1) * (2 * math.pi), width // 2).flatten(-2)
 
 
 class LearnedPositions(nn.Module):

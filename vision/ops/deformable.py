@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vision.ops import deformable_cpu
+from vision.ops.choice import Trial, has_kernel, kernels
 from vision.ops.deformable_reference import deformable_attention_reference
 
 
@@ -24,12 +24,24 @@ def deformable_attention(
     shapes = [(int(height), int(width)) for height, width in shapes]
     _check_shapes(value, shapes, locations, weights)
     exact = torch.promote_types(value.dtype, torch.float32)
-    inputs = value.to(exact), locations.to(exact), weights.to(exact)
-    if value.device.type == "cpu" and not (torch.compiler.is_exporting() or torch.jit.is_tracing()):
-        result = _forward(*inputs, [side for shape in shapes for side in shape])
+    locations, weights = locations.to(exact), weights.to(exact)
+    if has_kernel("deformable", value):
+        read = value if value.is_cuda else value.to(exact)  # Triton widens the values as it reads them
+        result = _forward(read, locations, weights, [side for shape in shapes for side in shape])
     else:
-        result = deformable_attention_reference(inputs[0], shapes, *inputs[1:])
+        result = deformable_attention_reference(value.to(exact), shapes, locations, weights)
     return result.to(value.dtype)
+
+
+def trial(rng: torch.Generator) -> Trial:
+    value, places, weights = (
+        torch.rand(shape, generator=rng) for shape in ((2, 26, 3, 8), (2, 5, 3, 2, 2, 2), (2, 5, 3, 2, 2))
+    )
+    return (
+        lambda *inputs: _forward(*inputs, [4, 5, 2, 3]),
+        lambda value, *rest: deformable_attention_reference(value, [(4, 5), (2, 3)], *rest),
+        [value, places * 1.4 - 0.2, weights],
+    )
 
 
 def _check_shapes(value: Tensor, shapes: list[tuple[int, int]], locations: Tensor, weights: Tensor) -> None:
@@ -49,16 +61,16 @@ def _check_shapes(value: Tensor, shapes: list[tuple[int, int]], locations: Tenso
         )
 
 
-@torch.library.custom_op("viper::deformable_attention", mutates_args=(), device_types="cpu")
+@torch.library.custom_op("viper::deformable_attention", mutates_args=())
 def _forward(value: Tensor, locations: Tensor, weights: Tensor, sides: Sequence[int]) -> Tensor:
-    return deformable_cpu.forward(value, locations, weights, sides)
+    return kernels("deformable", value).forward(value, locations, weights, sides)
 
 
-@torch.library.custom_op("viper::deformable_attention_backward", mutates_args=(), device_types="cpu")
+@torch.library.custom_op("viper::deformable_attention_backward", mutates_args=())
 def _backward(
     grad: Tensor, value: Tensor, locations: Tensor, weights: Tensor, sides: Sequence[int]
 ) -> tuple[Tensor, Tensor, Tensor]:
-    return deformable_cpu.backward(grad, value, locations, weights, sides)
+    return kernels("deformable", value).backward(grad, value, locations, weights, sides)
 
 
 @_forward.register_fake

@@ -22,23 +22,22 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            by_shape = defaultdict(list)
-            for parameter in group["params"]:
-                by_shape[len(parameter), parameter[0].numel()].append(parameter)
-            for shape, parameters in by_shape.items():
-                updates = _orthogonal(
-                    torch.stack([self._nesterov(p).reshape(shape).to(self.dtype) for p in parameters])
-                )
-                for parameter, update in zip(parameters, updates, strict=True):
-                    parameter.mul_(1 - group["lr"] * group["weight_decay"])
-                    parameter.sub_(update.reshape(parameter.shape), alpha=group["lr"] * _ADAMW_RMS * max(shape) ** 0.5)
+            parameters = group["params"]
+            gradients = [parameter.grad for parameter in parameters]
+            for parameter in parameters:
+                if not self.state[parameter]:
+                    self.state[parameter]["momentum"] = torch.zeros_like(parameter)
+            momenta = [self.state[parameter]["momentum"] for parameter in parameters]
+            torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+            torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
 
-    def _nesterov(self, parameter: Tensor) -> Tensor:
-        state, gradient = self.state[parameter], parameter.grad
-        assert gradient is not None
-        if not state:
-            state["momentum"] = torch.zeros_like(gradient)
-        return gradient.lerp(state["momentum"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
+            by_shape: dict[tuple[int, int], dict[Tensor, Tensor]] = defaultdict(dict)
+            for parameter, nesterov in zip(parameters, torch._foreach_lerp(gradients, momenta, _MOMENTUM), strict=True):
+                by_shape[len(parameter), parameter.numel() // len(parameter)][parameter] = nesterov.flatten(1)
+            for shape, alike in by_shape.items():
+                stacked = _orthogonal(torch.stack(list(alike.values())).to(self.dtype)).float().contiguous()
+                updates = [update.view_as(parameter) for parameter, update in zip(alike, stacked, strict=True)]
+                torch._foreach_sub_(list(alike), updates, alpha=group["lr"] * _ADAMW_RMS * max(shape) ** 0.5)
 
 
 def _orthogonal(matrices: Tensor) -> Tensor:

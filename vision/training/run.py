@@ -1,142 +1,148 @@
-"""One training run, from its config to its folder."""
+"""One rank's training run, from its config to its folder."""
 
-import os
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import ExitStack, closing
 from pathlib import Path
 
-import numpy as np
 import torch
-import yaml
 
-from vision.build import build_detector, configured_backbone
-from vision.config import Config, changed
+from vision.config import Config
 from vision.console import say
+from vision.cores import usable_cores
 from vision.data.augment import Augmentation
-from vision.data.dataset import open_dataset, training_splits
-from vision.data.images import read_image
 from vision.data.loader import TrainingBatches
-from vision.data.records import Split
-from vision.data.synthetic import generate_sample
-from vision.evaluation.coco import Metrics, coco_metrics
-from vision.evaluation.summary import summary, write_metrics
-from vision.folders import claim_run_folder
+from vision.data.misalign import Mishaps
+from vision.errors import UserError
+from vision.evaluation.coco import coco_metrics
+from vision.evaluation.matching import Matches
+from vision.evaluation.report import write_report
+from vision.evaluation.summary import summary
+from vision.folders import BEST, RESUME, claimed
 from vision.hardware import Hardware
-from vision.inference.drawing import contact_sheet, draw
 from vision.inference.evaluate import detect_split
 from vision.inference.model import Model
-from vision.structures import Category, Sizing
-from vision.training.journal import Journal
-from vision.training.loop import Trainer
-from vision.training.schedule import Schedule
+from vision.team import Team
+from vision.training.clock import Clock, handling_stops
+from vision.training.job import Job, Run
+from vision.training.keeper import Keeper, Validation
+from vision.training.loop import fit
+from vision.training.plan import SAMPLE, Plan, plan_new_run, plan_resumed_run
+from vision.training.plots import picture_predictions, plot_curves
+from vision.training.schedule import Position, Schedule
+from vision.training.step import Trainer
 from vision.weights.checkpoint import Checkpoint
-from vision.weights.sources import open_checkpoint
-from vision.weights.transfer import inherit_settings, transfer
 
-_SAMPLE, _SAMPLE_MINUTES = Path("datasets/sample"), 3.0
 _MOST_GPU_WORKERS = 8
-_PICTURED_IMAGES = 6
+_USUAL_MISALIGN = 0.85
 
 
-@dataclass(frozen=True)
-class Run:
-    folder: Path
-    metrics: Metrics  # of the best model, on the validation split
+def run_training(job: Job, team: Team) -> Run:
+    hardware = Hardware.choose(job.config.train.device, job.config.train.precision)
+    with ExitStack() as stack:
+        plan, folder = team.from_leader(lambda: _prepare(job, stack))
+        try:
+            keeper = _train(plan, folder, job.started, hardware, team)
+        except torch.OutOfMemoryError:
+            raise UserError(f"{hardware} ran out of memory. {_memory_advice(plan.config, team)}") from None
+        if team.leads:
+            _wrap_up(plan, keeper, job.source)
+    return Run(folder, keeper.best)
 
-    @property
-    def best(self) -> Path:
-        return self.folder / "best.safetensors"
+
+def _prepare(job: Job, stack: ExitStack) -> tuple[Plan, Path]:
+    """A new run's folder is made only when all has been checked. It stays locked until `stack` closes."""
+    name = Path(job.source).stem
+    if job.resume and job.out and Path(job.out, RESUME).exists():
+        folder = stack.enter_context(claimed(job.out, name, resume=True))
+        return plan_resumed_run(job.config, folder), folder
+    if job.resume:
+        say(f"{job.out} holds nothing to resume yet, so the run starts from its beginning.")
+    return plan_new_run(job.config), stack.enter_context(claimed(job.out, name, job.resume))
 
 
-def run_training(config: Config, source: str | Path, out: str | Path | None, started: float) -> Run:
-    hardware = Hardware.choose(config.train.device, config.train.precision)
-    start = open_checkpoint(config.init) if config.init else None
-    config = inherit_settings(config, start) if start else _for_random_weights(config)
-    torch.manual_seed(config.seed)
-    backbone = configured_backbone(
-        config.model, start.backbone if start else None
-    )  # before the data, which is slow to check
-    if synthetic := config.data.path is None:
-        config = _on_the_sample(config)
-    categories, train, val = _open_data(config)
-    detector = build_detector(config.model, len(categories), backbone)
-    if start:
-        say("\n".join(transfer(start, detector, config, categories)))
+def _train(plan: Plan, folder: Path, started: float, hardware: Hardware, team: Team) -> Keeper:
+    config, start, categories = plan.config, plan.start, plan.start.categories
+    trainer = Trainer(start.detector(folder), config.train, hardware, team, config.seed)
+    if start.training:
+        trainer.restore(start.training["trainer"], start.training_tensors)
+    schedule = Schedule(config, len(plan.train), len(plan.val), Position(**start.training.get("position", {})))
+    model = Model(trainer.average.detector, categories, start.sizing, hardware, cameras=start.cameras)
+    _announce(config, folder, hardware, team)
 
-    folder = claim_run_folder(out, Path(source).stem, yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False))
-    sizing = Sizing(config.data.size, config.data.max_size, config.data.antialias)
-    trainer = Trainer(detector, config.train, hardware)
-    model = Model(trainer.average.detector, categories, sizing, hardware)
-    schedule = Schedule(config, len(train), len(val), started)
+    def validate() -> Validation:
+        results = detect_split(model, plan.val, categories, team)
+        return Validation(
+            results, coco_metrics(plan.val, categories, results), Matches.of(plan.val, results).best_threshold()
+        )
+
+    batches = TrainingBatches(
+        plan.train, augmentation_of(config), config.seed, config.train.accumulate, start.cameras, team.rank, team.size
+    )
+    stream = batches.stream(schedule.orders(), _workers(config, hardware, team), hardware.device.type == "cuda")
+    clock = Clock(team, started - schedule.at.now)
+    with handling_stops(clock.hear), closing(stream):
+        keeper = Keeper(folder, plan, trainer, schedule)
+        with closing(keeper.journal):
+            if not schedule.finished:
+                fit(trainer, stream, schedule, validate, keeper, clock)
+        team.finish()  # no rank leaves before the leader has saved
+    if not schedule.finished:
+        say(f"Stopped after step {schedule.at.step} and saved. To go on, run the same command with --resume.")
+        raise SystemExit(128 + clock.signal)
+    return keeper
+
+
+def augmentation_of(config: Config) -> Augmentation:
+    model, augment, mishaps = config.model, config.augment, None
+    if model.cameras == "both":
+        usual = _USUAL_MISALIGN if model.fusion.name == "deformable" else 0
+        misalign = usual if augment.misalign is None else augment.misalign
+        mishaps = Mishaps(str(model.frame), augment.drop_camera, misalign, augment.misalign_limits)
+    colour = 0 if model.cameras == "thermal" else augment.colour
+    return Augmentation(config.sizing(), augment.flip, augment.scale, augment.crop, colour, mishaps)
+
+
+def _announce(config: Config, folder: Path, hardware: Hardware, team: Team) -> None:
     limit = f" or {config.train.minutes:g} minutes" if config.train.minutes else ""
-    say(f"Training on {hardware} for up to {config.train.epochs} epochs{limit}, into {folder}.")
+    ranks = f"{team.size} x " if team.size > 1 else ""
+    say(f"Training on {ranks}{hardware} for up to {config.train.epochs} epochs{limit}, into {folder}.")
+    if (idle := team.size - config.train.batch_size) > 0:
+        say(f"{idle} of the {team.size} ranks get no image. Set train.batch_size={2 * team.size} or more to use them.")
 
-    def validate() -> Metrics:
-        return coco_metrics(val, categories, detect_split(model, val, categories))
 
-    def save(metrics: Metrics) -> None:
-        tensors = model.detector.state_dict()
-        Checkpoint(config.model, detector.backbone.spec, categories, sizing, tensors).write(Run(folder, metrics).best)
-        write_metrics(folder, metrics)
+def _workers(config: Config, hardware: Hardware, team: Team) -> int:
+    if config.data.workers is not None:
+        return config.data.workers
+    if hardware.device.type == "cpu":  # workers would only take cores from the model
+        return 0
+    return max(1, min(_MOST_GPU_WORKERS, usable_cores() // team.local_size - 1))
 
-    augment = config.augment
-    augmentation = Augmentation(sizing, augment.flip, augment.scale, augment.crop, augment.colour)
-    batches = TrainingBatches(train, augmentation, config.seed, config.train.accumulate)
-    with closing(Journal(folder, started)) as journal:
-        stream = batches.stream(schedule.orders(), _workers(config, hardware))
-        run = Run(folder, trainer.fit(stream, schedule, validate, save, journal))
 
-    model.detector.load_state_dict(Checkpoint.read(run.best).tensors)
-    _picture_predictions(model, val, folder / "predictions.jpg")
-    say(f"\n{summary(run.metrics)}\nThe best model is {run.best}; curves.png and predictions.jpg lie beside it.")
-    if synthetic:
+def _memory_advice(config: Config, team: Team) -> str:
+    """The next remedy that leaves the result as it is, while there is one."""
+    own = -(-config.train.batch_size // team.size)
+    if config.train.accumulate < own:
+        return f"Run again with --resume train.accumulate={min(2 * config.train.accumulate, own)}, for the same result."
+    if not config.model.backbone.checkpointing:
+        return "Run again with --resume model.backbone.checkpointing=true, for the same result."
+    return f"One image does not fit. Start a new run with a data.size under {config.data.size}, or a smaller backbone."
+
+
+def _wrap_up(plan: Plan, keeper: Keeper, source: str) -> None:
+    folder, detector = keeper.folder, keeper.trainer.average.detector
+    saved = Checkpoint.read(best := folder / BEST)
+    detector.load_state_dict(saved.tensors)
+    model = Model(
+        detector, saved.categories, saved.sizing, keeper.trainer.hardware, False, saved.cameras, saved.threshold
+    )
+    results = keeper.best_results
+    if results is None:  # the best model is from before the run was resumed
+        results = detect_split(model, plan.val, saved.categories)
+    plot_curves(keeper.journal.pages.records, curves := folder / "curves.png")
+    picture_predictions(model, plan.val, folder / "predictions.jpg")
+    write_report(folder, plan.val, saved.categories, results, keeper.best, levels=saved.cameras.levels, curves=curves)
+    say(f"\n{summary(keeper.best)}\nThe best model is {best}, and report.html beside it shows where it fails.")
+    if plan.config.data.path == str(SAMPLE):
         say(
             f"\nThat was synthetic data. To train on your own (COCO, Pascal VOC or YOLO):\n"
             f"  viper-detr train {source} --data PATH"
         )
-    return run
-
-
-def _on_the_sample(config: Config) -> Config:
-    say(f"No --data was given, so this run uses a synthetic sample, generated in {_SAMPLE}.")
-    minutes = config.train.minutes or _SAMPLE_MINUTES
-    return changed(config, {"data.path": str(generate_sample(_SAMPLE)), "train.minutes": minutes})
-
-
-def _for_random_weights(config: Config) -> Config:
-    if config.model.backbone.pretrained:
-        return config
-    say("The backbone starts from random weights, so all its layers train, and at one rate.")
-    return changed(config, {"model.backbone.freeze": 0, "train.layer_decay": 1})
-
-
-def _open_data(config: Config) -> tuple[list[Category], Split, Split]:
-    dataset = open_dataset(str(config.data.path), splits=["train", "val"])
-    train, val, notes = training_splits(dataset, config.seed, config.data.holdout)
-    say(
-        f"{config.data.path}: {dataset.format}, {len(dataset.categories)} classes, {len(train)} training images with "
-        f"{len(train.boxes)} boxes, {len(val)} validation images."
-    )
-    for note in (*dataset.notes, *notes):
-        say(note)
-    objects, queries = np.bincount(train.owners()[~train.ignored]), config.model.head.queries
-    if crowded := (objects > queries).sum():
-        say(
-            f"{crowded} training images have more objects than the model's {queries} queries, up to {objects.max()} in "
-            f"{train.path(int(objects.argmax())).name}. The rest cannot be found: "
-            f"set model.head.queries={objects.max()} or more."
-        )
-    return dataset.categories, train, val
-
-
-def _workers(config: Config, hardware: Hardware) -> int:
-    if config.data.workers is not None:
-        return config.data.workers
-    # On a CPU, workers only take cores from the model.
-    return 0 if hardware.device.type == "cpu" else min(_MOST_GPU_WORKERS, os.cpu_count() or 1)
-
-
-def _picture_predictions(model: Model, val: Split, path: Path) -> None:
-    indices = np.unique(np.linspace(0, len(val) - 1, _PICTURED_IMAGES).astype(int))
-    images = (read_image(val.path(index)) for index in indices)
-    contact_sheet([draw(pixels, model.predict(pixels)) for pixels in images]).save(path, quality=90)

@@ -1,8 +1,8 @@
 """Everything that changes over a run is a function of its progress, from 0 to 1, so it fits a run of any length."""
 
 import math
-import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from vision.config import Config
 from vision.data.loader import Order
@@ -10,56 +10,78 @@ from vision.data.loader import Order
 _WRAP_UP_SECONDS = 4.0  # saving, plots and exit
 _VALIDATION_SHARE = 0.2  # validation images for each training image
 _LEAST_VALIDATIONS = 5
-_MOST_SECONDS_UNSAVED = 600
+_MOST_SECONDS_UNSEEN = 600
 _GROWN_AT, _GROWTH_STEPS = 0.7, 3
 
 
-class Schedule:
-    """`done` is the share of the steps or of the minutes that is used up, whichever is larger."""
+@dataclass
+class Position:
+    """Where a run stands. Times are seconds of the run, on a clock that all ranks share and a resumed run continues."""
 
-    def __init__(self, config: Config, train_images: int, val_images: int, started: float) -> None:
+    step: int = 0
+    now: float = 0.0
+    time_done: float = 0.0  # the share of the minutes that is used up
+    first_step_end: float = 0.0
+    step_end: float = 0.0
+    validation_end: float = 0.0  # 0 before the first
+    validation_seconds: float = 0.0
+    saved: float = 0.0
+    record: float = 0.0  # the best AP
+    stale: int = 0  # validations since then
+
+
+class Schedule:
+    def __init__(self, config: Config, train_images: int, val_images: int, position: Position | None = None) -> None:
         self.config, self.train_images, self.val_images = config, train_images, val_images
-        train = config.train
+        self.at, train = position or Position(), config.train
         self.steps = math.ceil(train.epochs * train_images / train.batch_size)
-        self.step, self.done = 0, 0.0
         self._budget = 60 * (train.minutes or math.inf)
-        self._deadline, self._time_done = started + self._budget - _WRAP_UP_SECONDS, 0.0
-        self._first_step_end = self._step_end = self._validation_end = started
-        self._validation_seconds = 0.0
-        self._validation_is_timed = False
         cheap_enough = math.ceil(val_images / train_images / _VALIDATION_SHARE)
         self._validate_every = train.validate_every or max(1, min(cheap_enough, train.epochs // _LEAST_VALIDATIONS))
 
     @property
-    def epoch(self) -> float:
-        return self.step * self.config.train.batch_size / self.train_images
+    def done(self) -> float:
+        """The share of the steps or of the minutes that is used up, whichever is larger."""
+        return max(self.at.step / self.steps, self.at.time_done)
 
-    def advance(self) -> None:
+    @property
+    def epoch(self) -> float:
+        return self.at.step * self.config.train.batch_size / self.train_images
+
+    @property
+    def finished(self) -> bool:
+        return self.done >= 1 or self.at.stale == self.config.train.patience
+
+    def advance(self, now: float) -> None:
         """Count a finished step."""
-        self.step, now = self.step + 1, time.monotonic()
-        if self.step == 1:  # it compiles kernels and fills caches, so it says nothing about the others
-            self._first_step_end = self._step_end = now
-        elif not self._validation_is_timed:  # guess that a validation image costs half of a training image
-            per_image = (now - self._first_step_end) / ((self.step - 1) * self.config.train.batch_size)
-            self._validation_seconds = min(per_image * self.val_images, self._budget) / 2
-        spent, left, self._step_end = now - self._step_end, self._seconds_left(), now
-        self._time_done = 1 - (1 - self._time_done) * (1 - spent / (spent + left)) if left > 0 else 1
-        self.done = max(self.step / self.steps, self._time_done)
+        at = self.at
+        at.step, at.now = at.step + 1, now
+        if at.step == 1:  # it compiles kernels and fills caches, so it says nothing about the others
+            at.first_step_end = at.step_end = now
+        elif not at.validation_end:  # guess that a validation image costs half of a training image
+            per_image = (now - at.first_step_end) / ((at.step - 1) * self.config.train.batch_size)
+            at.validation_seconds = min(per_image * self.val_images, self._budget) / 2
+        spent, left, at.step_end = now - at.step_end, self._seconds_left(), now
+        at.time_done = 1 - (1 - at.time_done) * (1 - spent / (spent + left)) if left > 0 else 1
 
     def validation_is_due(self) -> bool:
         if self.done >= 1:
             return True
-        if self._seconds_left() < 3 * self._validation_seconds:  # the last one is near
+        if self._seconds_left() < 3 * self.at.validation_seconds:  # the last one is near
             return False
-        unsaved = time.monotonic() - self._validation_end if self.config.train.minutes else 0
+        unseen = self.at.now - self.at.validation_end if self.config.train.minutes else 0
         period, batch_size = self._validate_every * self.train_images, self.config.train.batch_size
-        crossed = self.step * batch_size % period < batch_size
-        return crossed or unsaved > max(_MOST_SECONDS_UNSAVED, 10 * self._validation_seconds)
+        crossed = self.at.step * batch_size % period < batch_size
+        return crossed or unseen > max(_MOST_SECONDS_UNSEEN, 10 * self.at.validation_seconds)
 
-    def note_validation(self) -> None:
+    def note_validation(self, now: float, ap: float) -> None:
         """Call it when the validation after the latest step has ended."""
-        self._validation_end, self._validation_is_timed = time.monotonic(), True
-        self._validation_seconds = self._validation_end - self._step_end
+        at = self.at
+        at.now, at.validation_end, at.validation_seconds = now, now, now - at.step_end
+        at.stale, at.record = 0 if ap > at.record or at.record == 0 else at.stale + 1, max(ap, at.record)
+
+    def save_is_due(self) -> bool:
+        return self.finished or self.at.now - self.at.saved >= 60 * self.config.train.save_minutes
 
     def rate(self) -> float:
         """The next step's factor on every learning rate: up, level, then straight down to zero."""
@@ -70,8 +92,8 @@ class Schedule:
     def orders(self) -> Iterator[Order]:
         """What to load for each step. Workers ask a few steps ahead."""
         augment, size, batch = self.config.augment, self.config.data.size, self.config.train.batch_size
-        for step in range(self.steps):
-            done = max(step / self.steps, self._time_done)
+        for step in range(self.at.step, self.steps):
+            done = max(step / self.steps, self.at.time_done)
             # Sizes grow in few steps, since each new one has to warm up the kernels' caches.
             to_grow = 1 - min(math.floor(done / _GROWN_AT * _GROWTH_STEPS) / _GROWTH_STEPS, 1)
             side = size - 32 * round(size * (1 - augment.start_size) * to_grow / 32)
@@ -80,4 +102,4 @@ class Schedule:
 
     def _seconds_left(self) -> float:
         """For training, with the last validation set aside."""
-        return self._deadline - self._validation_seconds - time.monotonic()
+        return self._budget - _WRAP_UP_SECONDS - self.at.validation_seconds - self.at.now

@@ -15,6 +15,9 @@ from vision.weights.checkpoint import Checkpoint
 # These say how the checkpoint was trained, not what it is, so a new run does not take them over.
 _OF_THE_RUN = {f"model.backbone.{key}" for key in ("pretrained", "freeze", "drop_path", "checkpointing")}
 _MAY_CHANGE = _OF_THE_RUN | {f"model.head.{key}" for key in ("queries", "groups", "denoising", "dropout")}
+_FUSION = {"model.fusion.name", "model.fusion.shared"}
+_MAY_CHANGE |= _FUSION | {"model.cameras", "model.frame"}
+_BODY = re.compile(r"^backbone\.(?!align\.|fuse\.)(colour\.|thermal\.)?")
 _CLASS_ROWS = re.compile(r"head\.(.*\.)?classify\.|head\.denoiser\.labels\.")
 
 
@@ -37,8 +40,9 @@ def inherit_settings(config: Config, checkpoint: Checkpoint) -> Config:
     checkpoint.detector(config.init)  # proves that the file is whole, so that any later gap is one the config asked for
     if "data.size" not in given:
         stored |= {f"data.{key}": getattr(checkpoint.sizing, key) for key in ("size", "max_size")}
-    stored["data.antialias"] = checkpoint.sizing.antialias
-    return validated({key: value for key, value in stored.items() if key not in _OF_THE_RUN} | given, config.init)
+    stored |= {"data.antialias": checkpoint.sizing.antialias, "data.levels": checkpoint.cameras.levels}
+    left_out = _OF_THE_RUN if given.get("model.cameras", "both") == "both" else _OF_THE_RUN | _FUSION
+    return validated({key: value for key, value in stored.items() if key not in left_out} | given, config.init)
 
 
 def transfer(checkpoint: Checkpoint, detector: Detector, config: Config, categories: Sequence[Category]) -> list[str]:
@@ -51,7 +55,9 @@ def transfer(checkpoint: Checkpoint, detector: Detector, config: Config, categor
     for key, tensor in detector.state_dict().items():
         # Extra query groups start as copies of the trained ones.
         source = re.sub(r"(?<=proposers\.)\d+", lambda group: str(int(group[0]) % groups), key)
-        if (old := checkpoint.tensors.get(source)) is None:
+        # Each camera's backbone starts from its own, or else from the only one.
+        sources = source, _BODY.sub("backbone.colour.", source), _BODY.sub("backbone.", source)
+        if (old := next((checkpoint.tensors[one] for one in sources if one in checkpoint.tensors), None)) is None:
             continue
         if _CLASS_ROWS.match(key):
             for row, previous in (rows | no_object).items():
@@ -66,6 +72,9 @@ def transfer(checkpoint: Checkpoint, detector: Detector, config: Config, categor
 
 def _account(checkpoint: Checkpoint, config: Config, names: list[str], kept: set[int]) -> list[str]:
     lines = [f"Loaded the backbone, neck and {config.model.head.name} head of {config.init}."]
+    aligns = [model.cameras == "both" and model.fusion.name != "add" for model in (checkpoint.config, config.model)]
+    if aligns[0] != aligns[1]:
+        lines.append(f"Alignment and fusion {'start fresh' if aligns[1] else 'are left out'}.")
     for keeps, words in ((True, "keep their trained rows"), (False, "start fresh")):
         if chosen := [name for row, name in enumerate(names) if (row in kept) == keeps]:
             lines.append(f"Classes that {words}: {listing(chosen, 20)}.")

@@ -9,6 +9,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from vision.data.formats import kaist
 from vision.data.formats.draft import Box, Draft, Entry, Reading, claimed_size, class_name, number, read_each
 from vision.data.formats.finder import Finder
 from vision.data.formats.tree import UNSPLIT, Tree, portable, read_text, split_mentioned, split_named
@@ -49,6 +50,8 @@ def load(path: Path) -> Record:
         raise UserError(f"{path} is not valid JSON ({error}). Correct it there, or export it again.") from None
     if isinstance(content, list) and content and isinstance(content[0], dict) and "score" in content[0]:
         raise UserError(f"{path} holds a detector's results, not annotations. Give the ground-truth file.")
+    if isinstance(content, dict) and "images" in content:  # an unlabelled split, such as test-dev, has none
+        content.setdefault("annotations", [])
     for key in ("images", "annotations", "categories"):
         if not isinstance(content, dict) or not isinstance(content.get(key), list):
             raise UserError(f"{path} is not a COCO file: it has no '{key}' list. Export the labels as COCO.")
@@ -81,7 +84,8 @@ def _without_mask(record: Record) -> Record:
     return record
 
 
-def _read(path: Path, split: str, tree: Tree, finder: Finder) -> Draft:
+def read_labels(path: Path) -> Draft:
+    """With each image named as the file names it."""
     content = load(path)
     names: dict[int, str] = {}
     entries: dict[int | str, Entry] = {}
@@ -90,45 +94,52 @@ def _read(path: Path, split: str, tree: Tree, finder: Finder) -> Draft:
         read_each(partial(_read_record, read, path, section), enumerate(content[section]))
 
     def add_category(record: Record) -> None:
-        key, name = _id(record["id"]), class_name(str(record["name"]))
+        key, name = loose_id(record["id"]), class_name(str(record["name"]))
         if not isinstance(key, int) or record["name"] is None or not name:
             raise ValueError("a category needs a whole number as its id, and a name")
         if names.setdefault(key, name) != name:
             raise ValueError(f"'{names[key]}' and '{name}' share the id {key}")
 
     def add_image(record: Record) -> None:
-        key, name = _id(record["id"]), portable(str(record["file_name"]))
+        key, name = loose_id(record["id"]), portable(str(record.get("im_name") or record["file_name"]))
         size = claimed_size(record.get("width"), record.get("height"))
-        entry = entries.setdefault(key, Entry(name, path, [], size, key if isinstance(key, int) else None))
+        time = str(record.get("time")).lower()
+        time = time if time in ("day", "night") else kaist.time_of(name.as_posix())
+        entry = entries.setdefault(key, Entry(name, path, [], size, key, time=time))
         if entry.image != name:
             raise ValueError(f"{entry.image} and {name} share the id {key}, so their boxes cannot be told apart")
 
     def add_annotation(record: Record) -> None:
-        image, category = _id(record["image_id"]), _id(record["category_id"])
+        image, category = loose_id(record["image_id"]), loose_id(record["category_id"])
         if image not in entries:
             raise ValueError(f"no image has the id {image}")
         if isinstance(category, str) or category not in names:
             raise ValueError(f"no category has the id {category}")
         crowd, ignore = record.get("iscrowd"), record.get("ignore")
         ignored = bool((crowd and number(crowd)) or (ignore and number(ignore)))
-        entries[image].boxes.append(Box(names[category], _corners(record), ignored, number(record.get("area") or 0)))
+        occluded = type(occlusion := record.get("occlusion")) is int and kaist.is_heavy(occlusion)
+        box = Box(names[category], _corners(record), ignored, number(record.get("area") or 0), occluded)
+        entries[image].boxes.append(box)
 
     each("categories", add_category)
     each("images", add_image)
     each("annotations", add_annotation)
     headings = _headings(content)
-    categories = [Category(key, name) for key, name in names.items() if key not in headings]
+    return Draft([Category(key, name) for key, name in names.items() if key not in headings], list(entries.values()))
 
-    files = finder.find([entry.image for entry in entries.values()], path, None if split == UNSPLIT else split)
+
+def _read(path: Path, split: str, tree: Tree, finder: Finder) -> Draft:
+    draft = read_labels(path)
+    files = finder.find([entry.image for entry in draft.entries], path, None if split == UNSPLIT else split)
     folder = next((file.parent for file in files if file), tree.root)
     notes = []
     if split != UNSPLIT and split_mentioned(tree.parts(folder)) not in (split, "trainval", None):
         notes.append(f"The images of {path.name} were found in {folder}, which is named for another split.")
     located = [
         entry._replace(image=file or entry.image, found=file is not None)
-        for entry, file in zip(entries.values(), files, strict=True)
+        for entry, file in zip(draft.entries, files, strict=True)
     ]
-    return Draft(categories, located, notes)
+    return Draft(draft.categories, located, notes)
 
 
 def _read_record(read: Callable[[Record], None], path: Path, section: str, numbered: tuple[int, Any]) -> None:
@@ -142,7 +153,7 @@ def _read_record(read: Callable[[Record], None], path: Path, section: str, numbe
         raise UserError(f"{path}, {section}[{index}]: {cause}. Correct that entry, or export again.") from None
 
 
-def _id(value: Any) -> int | str:
+def loose_id(value: Any) -> int | str:
     """Some tools write one id as 7 here and as "7" or 7.0 there."""
     if type(value) is int:
         return value
@@ -165,8 +176,8 @@ def _headings(content: Record) -> set[int | str]:
     """The ids of categories that only head the others. Roboflow adds one, named after the project."""
     parents = {str(category.get("supercategory")) for category in content["categories"]}
     headings = {
-        _id(category["id"])
+        loose_id(category["id"])
         for category in content["categories"]
         if category.get("supercategory") == "none" and str(category["name"]) in parents - {"none"}
     }
-    return headings and headings - {_id(annotation["category_id"]) for annotation in content["annotations"]}
+    return headings and headings - {loose_id(annotation["category_id"]) for annotation in content["annotations"]}

@@ -1,8 +1,10 @@
 """What every reader returns: labels as the files state them, before any image is opened or any box repaired."""
 
+import gc
 import math
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -21,6 +23,7 @@ class Box(NamedTuple):
     corners: tuple[float, float, float, float]  # x1, y1, x2, y2
     ignored: bool = False
     area: float = 0.0  # 0 when the file gives none
+    occluded: bool = False  # heavily, by KAIST's measure
 
 
 class Entry(NamedTuple):
@@ -28,8 +31,10 @@ class Entry(NamedTuple):
     source: Path  # the file that labels or lists it
     boxes: list[Box]
     size: tuple[int, int] | None = None  # the width and height that the label file claims
-    id: int | None = None
+    id: int | str | None = None
     found: bool = True  # if not, `image` is the name as written, or `source` itself; these are reported together
+    time: str = ""  # "day" or "night", if the labels say
+    inputs: tuple[Path, ...] = ()  # the files that the model sees, if those are not just `image`
 
 
 @dataclass
@@ -50,6 +55,18 @@ class Reading:
     origin: Path  # the path that selects this reading when several are possible
     splits: dict[str, Callable[[], Draft]]
     notes: list[str] = field(default_factory=list)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Labels are millions of small objects without cycles. Scanning them again and again only costs time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def number(value: Any) -> float:

@@ -55,7 +55,8 @@ class Finder:
             (_Doubt(*_judge(self._tree.parts(file)[: -len(tail)], near, split), file.name != name.name), file)
             for file in self._by_tail[tail]
         )
-        if rivals and rivals[0][0] == doubt:
+        rivals = [rival for rival in rivals if rival[0] == doubt and rival[1] not in self._tree.pairing.twins(best)]
+        if rivals:
             raise UserError(
                 f"{source}: '{name.name}' could be {best} or {rivals[0][1]}. "
                 "Move one of them out of the dataset, or give the image's folder with its name."

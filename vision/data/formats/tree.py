@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vision.data.images import is_image_file
+from vision.data.pairs import Pairing
 from vision.errors import UserError
+from vision.structures import Cameras
 
 UNSPLIT = "all"
 IMAGE_FOLDERS = frozenset({"images", "image", "imgs", "img", "jpegimages", "visible", "rgb", "vis", "vi"})
@@ -93,19 +95,21 @@ class Tree:
     root: Path  # the folder that holds both labels and images
     images: list[Path]
     others: list[Path]
+    pairing: Pairing
+    frame: str | None  # the camera that the boxes are drawn on
 
     @classmethod
-    def around(cls, given: Path) -> "Tree":
+    def around(cls, given: Path, cameras: Cameras) -> "Tree":
         folder = given if given.is_dir() else given.parent
-        tree = cls._of(given, folder)
+        tree = cls._of(given, folder, cameras)
         for above in (folder, folder.parent):  # from annotations/ or labels/train/, the images lie further up
             if not tree.images and above.name.lower() in LABEL_FOLDERS:
-                return cls._of(given, above.parent)
+                return cls._of(given, above.parent, cameras)
         return tree
 
     @classmethod
-    def _of(cls, given: Path, root: Path) -> "Tree":
-        tree = cls(given, root, [], [])
+    def _of(cls, given: Path, root: Path, cameras: Cameras) -> "Tree":
+        tree = cls(given, root, [], [], Pairing(cameras.pairing), cameras.frame)
         for file in walk(root):
             (tree.images if is_image_file(file) else tree.others).append(file)
         return tree
@@ -126,8 +130,11 @@ class Tree:
         """The files such as train.txt in one folder, by split."""
         lists: dict[str, Path] = {}
         labels = {image.stem for image in self.images}  # test1.txt beside test1.jpg is no list
-        for file in self.files(".txt"):
-            split = split_named(file.stem)
-            if split and file.parent == folder and file.stem not in labels and lists.setdefault(split, file) != file:
+        files = [file for file in self.files(".txt") if file.parent == folder and file.stem not in labels]
+        named = {file: split_named(file.stem) for file in files}
+        if not any(named.values()):  # as in align_train.txt; beside train.txt, such names are VOC's lists by class
+            named = {file: split_named(re.split("[_-]", file.stem)[-1]) for file in files}
+        for file, split in named.items():
+            if split and lists.setdefault(split, file) != file:
                 raise UserError(f"Both {lists[split]} and {file} list the {split} split. Rename or remove one.")
         return lists

@@ -155,6 +155,7 @@ def _by_folder_name(tree: Tree, entries: dict[Path, Entry]) -> dict[str, list[En
     # labelImg writes no file for an image without boxes.
     labelled = {entry.image.with_suffix("") for entry in entries.values()}
     for image in tree.images:
-        if len(owner := owners[image.parent]) == 1 and image.with_suffix("") not in labelled:
+        scene = (file.with_suffix("") for file in (image, *tree.pairing.twins(image)))
+        if len(owner := owners[image.parent]) == 1 and labelled.isdisjoint(scene):
             splits[min(owner)].append(Entry(image, image.parent, []))
     return splits

@@ -75,7 +75,7 @@ class _Reader:
             for folder, images in by_folder(self._colour(self.tree.images)).items():
                 if self._labels_of(folder):
                     splits[split_mentioned(self.tree.parts(folder)) or UNSPLIT] += images
-                else:
+                elif not self.tree.pairing.twins(images[0]):
                     unlabelled.append(folder)
             reading.notes += tally("Folders of images left out for lack of label files", unlabelled)
             reading.splits = {
@@ -94,7 +94,9 @@ class _Reader:
         return Finder(self.tree, self.tree.images)
 
     def _colour(self, images: list[Path]) -> list[Path]:
-        return [image for image in images if not is_companion(self.tree.parts(image))] or images
+        """Without masks and the like. Thermal twins stay, since the labels may lie with them."""
+        twins = self.tree.pairing.twins
+        return [image for image in images if not is_companion(self.tree.parts(image)) or twins(image)] or images
 
     def _labels_of(self, folder: Path) -> dict[str, Path]:
         if folder not in self.label_files:
@@ -135,15 +137,17 @@ class _Reader:
 
     def _read(self, split: str, entries: list[Entry]) -> Draft:
         self.outlined = []
-        labelled: dict[Path, Entry] = {}
-        bare = []
+        labelled: dict[Path, list[Entry]] = defaultdict(list)  # one image for each file, or a pair
+        bare, twins = [], self.tree.pairing.twins
         for entry in entries:
             files = self._labels_of(entry.image.parent) if entry.found else {}
             file = files.get(entry.image.stem) or files.get(entry.image.stem.lower())
             if not file:
-                bare.append(entry.image.name)
-            elif labelled.setdefault(file, entry) is not entry:
-                raise UserError(f"{file} could label {labelled[file].image} or {entry.image}. Rename or remove one.")
+                bare.append(entry.image)
+            elif labelled[file] and (first := labelled[file][0].image) not in twins(entry.image):
+                raise UserError(f"{file} could label {first} or {entry.image}. Rename or remove one.")
+            else:
+                labelled[file].append(entry)
         folders = {file.parent for file in labelled}
         orphans = self._orphans(folders)
         if not labelled and split != "test" and all(entry.found for entry in entries):
@@ -152,12 +156,16 @@ class _Reader:
                 "The labels of images/a.jpg belong in labels/a.txt, or in a.txt beside it."
                 + (f" These match no image: {listing(orphans, 3)}." if orphans else "")
             )
-        for entry, boxes in zip(labelled.values(), read_each(self._read_file, labelled), strict=True):
-            entry.boxes.extend(boxes)
+        for owners, boxes in zip(labelled.values(), read_each(self._read_file, labelled), strict=True):
+            for entry in owners:
+                entry.boxes.extend(boxes)
         # Among the labels in use, an orphan means a missing image. Elsewhere it may be a leftover.
         entries += [Entry(file, file, [], found=False) for file in orphans if not folders.isdisjoint(file.parents)]
         notes = tally("Label files left out as they match no image", orphans)
-        notes += tally(f"Images in '{split}' with no label file", bare)
+        covered = {entry.image for owners in labelled.values() for entry in owners}
+        notes += tally(
+            f"Images in '{split}' with no label file", [i.name for i in bare if covered.isdisjoint(twins(i))]
+        )
         notes += tally(f"Polygons or rotated boxes in '{split}' replaced by the box around them", self.outlined)
         names = self.names or {int(box.name): box.name for entry in entries for box in entry.boxes}
         return Draft([Category(index, name) for index, name in names.items()], entries, notes, fractional=True)

@@ -1,0 +1,94 @@
+"""Fusion against its baselines on a paired dataset, with equal steps: AP under shifts and with a camera dropped."""
+
+import argparse
+import json
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import vision
+from benchmarks.timing import data_folder, race
+from vision.config.files import parse_overrides
+from vision.data.dataset import open_dataset
+from vision.data.misalign import moved, other_camera, similarity
+from vision.data.records import Split
+from vision.data.scenes import Scene, read_scene
+from vision.fusion.warps import grid
+
+VARIANTS = {
+    "fused": {},
+    "add": {"model.fusion.name": "add"},
+    "thermal": {"model.cameras": "thermal"},
+    "visible": {"model.cameras": "visible"},
+}
+SHIFTS = (8, 16, 24, 32)
+
+
+def alignment_errors(model: vision.Model, val: Split) -> dict[str, float]:
+    """The median over the images of the mean distance, in pixels, between where the true and the found warp put them.
+
+    The true warp is a random one on top of the dataset's own alignment, whose faults therefore count as ours.
+    """
+    rng, errors = np.random.default_rng(0), []
+    warps = [
+        similarity(val.size(i), rng.uniform(-32, 32, 2), rng.uniform(0.9, 1.1), rng.uniform(-3, 3))
+        for i in range(len(val))
+    ]
+
+    def read(index: int) -> Scene:
+        pixels = read_scene(val.files(index), model.cameras).pixels
+        return Scene(moved(pixels, other_camera(model.cameras.frame), warps[index]), val.size(index), val.size(index))
+
+    for index, found in enumerate(model.detect(read, range(len(val)))):
+        points = np.column_stack([(grid(12, 16).numpy() + 1) / 2 * val.size(index), np.ones(12 * 16)])
+        errors.append(np.linalg.norm(points @ (found.warp - warps[index][:2]).T, axis=1).mean())
+    return {f"error {time}": float(np.median(np.array(errors)[val.times == time])) for time in np.unique(val.times)}
+
+
+@torch.no_grad()
+def overhead(model: vision.Model) -> float:
+    """The time of alignment and fusion over that of the two backbone passes, in inference."""
+    branch, side = model.network.backbone, model.sizing.size
+    images = torch.rand(model.batch_size, side, side, 4, device=model.hardware.device).permute(0, 3, 1, 2)
+    with model.hardware.autocast():
+        maps = branch.each_camera(images)
+        times = race({"passes": lambda: branch.each_camera(images), "fusion": lambda: branch.fused(images, *maps)})
+    return times["fusion"] / times["passes"]
+
+
+def measure(variant: str, data: Path, out: Path, settings: dict, shifts: list[int]) -> dict[str, float]:
+    run = vision.train("detr_swin_rgbt", data, out, overrides=settings | VARIANTS[variant], resume=True)
+    minutes = json.loads((out / "log.jsonl").read_text().splitlines()[-1])["seconds"] / 60
+    figures = {name: run.metrics.get(name) for name in ("AP", "AP_day", "AP_night")} | {"minutes": minutes}
+    model = vision.load(run.best)
+    if model.cameras.use == "both":
+        figures |= {f"shift {shift}": vision.evaluate(model, data, shift=shift)["AP"] for shift in shifts}
+        figures |= {
+            f"no {camera}": vision.evaluate(model, data, drop=camera)["AP"] for camera in ("visible", "thermal")
+        }
+    if variant == "fused":
+        val = open_dataset(data, splits=["val"], cameras=model.cameras).splits["val"]
+        figures |= alignment_errors(model, val) | {"overhead": overhead(model)}
+    return figures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("settings", nargs="*", help="key=value, for every variant")
+    parser.add_argument("--data", type=Path, help="by default msrs in VIPER_DATA")
+    parser.add_argument("--out", type=Path, default=Path("runs/rgbt"), help="finished runs in it are not repeated")
+    parser.add_argument("--variants", nargs="+", default=list(VARIANTS), choices=VARIANTS)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1])
+    parser.add_argument("--shifts", nargs="*", type=int, default=SHIFTS)
+    options = parser.parse_args()
+    for seed in options.seeds:
+        for variant in options.variants:
+            settings, out = parse_overrides(options.settings) | {"seed": seed}, options.out / f"{variant}-{seed}"
+            figures = measure(variant, options.data or data_folder() / "msrs", out, settings, options.shifts)
+            shown = ", ".join(f"{name} {value:.3f}" for name, value in figures.items() if value is not None)
+            print(f"== {variant}, seed {seed}: {shown}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,121 @@
+"""What only a GPU can show. None of it needs a download."""
+
+import json
+import subprocess
+import sys
+import warnings
+
+import pytest
+import torch
+
+import vision
+from vision.build import build_detector
+from vision.config import load_config
+from vision.data.loader import Batch
+from vision.hardware import Hardware
+from vision.ops import choice, deformable_attention, deformable_attention_reference
+from vision.ops.windows import window_attention, window_attention_reference
+from vision.training.step import Trainer
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+TOLERANCES = {torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 2e-2}
+
+
+def assert_alike(kernel, reference, inputs, dtype):
+    outcomes = []
+    for run, precision in ((kernel, dtype), (reference, torch.float32)):
+        own = [one.cuda().requires_grad_() for one in (inputs[0].to(dtype).to(precision), *inputs[1:])]
+        result = run(*own)
+        grad = torch.randn(result.shape, generator=torch.Generator().manual_seed(1)).to(result)
+        outcomes.append([one.float() for one in (result, *torch.autograd.grad(result, own, grad))])
+    for found, expected in zip(*outcomes, strict=True):
+        assert (found - expected).norm() <= TOLERANCES[dtype] * expected.norm()
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
+@pytest.mark.parametrize(("heads", "depth"), [(8, 32), (3, 20)])
+def test_deformable_kernel(dtype, heads, depth):
+    torch.manual_seed(0)
+    shapes, weights = [(37, 50), (19, 25), (1, 3)], torch.rand(3, 301, heads, 3, 4)
+    # Off the cells' centres, where rounding decides which slope counts.
+    places = (torch.randint(-100, 1100, (*weights.shape, 2)) + 0.123) / 1000
+    places[0, :5], places[1, :5] = torch.nan, 1e30
+    assert choice.triton_works("deformable", torch.device("cuda:0"), dtype)
+    assert_alike(
+        lambda value, *rest: deformable_attention(value, shapes, *rest),
+        lambda value, *rest: deformable_attention_reference(value, shapes, *rest),
+        [torch.randn(3, 2328, heads, depth), places, weights],
+        dtype,
+    )
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
+@pytest.mark.parametrize(("height", "width", "side", "shift"), [(100, 111, 7, 3), (5, 9, 4, 0)])
+def test_window_kernel(dtype, height, width, side, shift):
+    torch.manual_seed(0)
+    assert choice.triton_works("windows", torch.device("cuda:0"), dtype)
+    assert_alike(
+        lambda *inputs: window_attention(*inputs, side, shift),
+        lambda *inputs: window_attention_reference(*inputs, side, shift),
+        [torch.randn(2, height, width, 288), torch.randn(288), torch.randn(3, side**2, side**2)],
+        dtype,
+    )
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_a_tiny_model_learns_and_scores_alike_on_the_cpu(blocks, tiny, tmp_path, precision):
+    run = vision.train(
+        "detr_swin", blocks, tmp_path, overrides=tiny | {"train.epochs": 25, "train.precision": precision}
+    )
+    on_cpu, on_gpu = (vision.evaluate(vision.load(run.best, device, "fp32"), blocks) for device in ("cpu", "cuda"))
+    assert run.metrics["AP50"] > 0.85 and on_gpu["AP"] == pytest.approx(on_cpu["AP"], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"model.head.denoising": 8}, {"model.head.name": "classic"}, {"model.cameras": "both"}], ids=str
+)
+def test_a_step_waits_for_the_gpu_only_for_the_costs_and_the_losses(tiny, make_targets, settings):
+    config = load_config("detr_swin", tiny | {"model.frame": "thermal"} | settings)
+    trainer, targets = Trainer(build_detector(config.model, 3), config.train, Hardware.choose()), make_targets([3, 0])
+    targets.warps = torch.eye(2, 3).repeat(2, 1, 1)
+    images = torch.randint(256, (2, len(trainer.detector.mean), 64, 64), dtype=torch.uint8)
+    parts = [Batch(images, targets, []).pin_memory()]
+    trainer.train_step(parts)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            assert trainer.train_step(parts)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    waits = [f"{one.filename}:{one.lineno}" for one in caught if "called a synchronizing" in str(one.message)]
+    assert len(waits) == 2, waits
+
+
+def test_nccl_trains_on_every_gpu_and_the_run_resumes_on_one(pairs, tiny, tmp_path):
+    words = [f"{key}={value}" for key, value in (tiny | {"train.accumulate": 2, "train.precision": "auto"}).items()]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--master-addr", "127.0.0.1", "--nproc-per-node", "gpu"]
+    train = ["-m", "vision", "train", "detr_swin_rgbt", "--data", pairs, "--out", tmp_path, *words]
+    done = subprocess.run([*torchrun, *train], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    resumed = vision.train(tmp_path / "config.yaml", resume=True)
+    assert resumed.metrics == json.loads((tmp_path / "metrics.json").read_text())
+
+
+def test_the_advice_on_running_out_of_memory_works(make_blocks, tiny, tmp_path):
+    data = make_blocks({1: "red"}, train=16, val=16)
+    settings = tiny | {"data.size": 1024, "train.batch_size": 16, "data.workers": 0}
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(2**31 / torch.cuda.get_device_properties(0).total_memory)
+    try:
+        for _ in range(5):
+            try:
+                vision.train("detr_swin", data, tmp_path, overrides=settings, resume=True)
+                break
+            except vision.UserError as error:
+                key, value = str(error).partition("--resume ")[2].partition(",")[0].split("=")
+                settings[key] = value
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert int(settings["train.accumulate"]) > 1 and (tmp_path / "best.safetensors").exists()

@@ -1,0 +1,83 @@
+"""KAIST: setNN/VNNN/visible and lwir, with one bbGt text file for each labelled frame."""
+
+import re
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+
+from vision.data.formats.draft import Box, Draft, Entry, Reading, number, read_each
+from vision.data.formats.tree import Tree, read_text
+from vision.errors import UserError
+from vision.structures import Category
+
+SUFFIXES = (".txt",)
+
+_FRAME = re.compile(r"set(\d\d)[/_]v(\d+)[/_](?:(visible|lwir)[/_])?i(\d+)", re.IGNORECASE)
+_HEADER = "% bbGt"
+_FIRST_TEST_SET = 6
+_DAY_SETS = (0, 1, 2, 6, 7, 8)
+_HEAVY_OCCLUSION = 2
+
+Frame = tuple[int, int, int]  # set, video, image
+
+
+def find(tree: Tree) -> Reading | None:
+    files = [file for file in tree.labels(*SUFFIXES) if _FRAME.search(file.as_posix())]
+    if not (origin := next(filter(_is_bbgt, files[:100]), None)):
+        return None
+    images = _by_frame(tree.images, "visible")
+    splits: dict[str, list[tuple[Path, Path | None]]] = defaultdict(list)
+    for frame, file in _by_frame(files, "lwir" if tree.frame == "thermal" else "visible").items():
+        splits["test" if frame[0] >= _FIRST_TEST_SET else "train"].append((file, images.get(frame)))
+    return Reading("KAIST", origin, {split: partial(_read, frames) for split, frames in splits.items()})
+
+
+def time_of(name: str) -> str:
+    """'day' or 'night' for the name or path of a KAIST frame, else ''."""
+    if match := _FRAME.search(name):
+        return "day" if int(match[1]) in _DAY_SETS else "night"
+    return ""
+
+
+def is_heavy(occlusion: float) -> bool:
+    return occlusion >= _HEAVY_OCCLUSION
+
+
+def _is_bbgt(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _HEADER.encode() in file.read(20)
+
+
+def _by_frame(files: list[Path], preferred: str) -> dict[Frame, Path]:
+    found: dict[Frame, dict[str, Path]] = defaultdict(dict)
+    for file in files:
+        if match := _FRAME.search(file.as_posix()):
+            cameras = found[int(match[1]), int(match[2]), int(match[4])]
+            if (first := cameras.setdefault((match[3] or "").lower(), file)) != file:
+                raise UserError(f"{first} and {file} are of the same frame. Keep one set of them in the dataset.")
+    return {frame: files.get(preferred) or min(files.values()) for frame, files in sorted(found.items())}
+
+
+def _read(frames: list[tuple[Path, Path | None]]) -> Draft:
+    labelled = zip(frames, read_each(_read_file, (file for file, _ in frames)), strict=True)
+    entries = [
+        Entry(image or file, file, boxes, found=image is not None, time=time_of(file.as_posix()))
+        for (file, image), boxes in labelled
+    ]
+    return Draft([Category(1, "person")], entries)
+
+
+def _read_file(path: Path) -> list[Box]:
+    """As in the benchmark, groups, cyclists and doubtful people are regions to ignore."""
+    boxes = []
+    for index, line in enumerate(read_text(path).split("\n"), 1):
+        if (words := line.split()) and not words[0].startswith("%"):
+            try:
+                x, y, width, height, occlusion, *rest = map(number, words[1:])
+            except ValueError as error:
+                raise UserError(
+                    f"{path}, line {index}: {error}. A line starts with `label x y width height occlusion`."
+                ) from None
+            ignored = words[0] != "person" or any(rest[4:5])
+            boxes.append(Box("person", (x, y, x + width, y + height), ignored, occluded=is_heavy(occlusion)))
+    return boxes

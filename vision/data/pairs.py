@@ -1,0 +1,67 @@
+"""Find the colour and the thermal image of one scene, whose paths differ only in the words that name the cameras."""
+
+import os
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from vision.data.images import is_image_file
+
+_USUAL_WORDS = {
+    **dict.fromkeys(["visible", "rgb", "vis", "vi"], "visible"),
+    **dict.fromkeys(["thermal", "infrared", "ir", "lwir", "previewdata"], "thermal"),  # the last is FLIR's
+}
+
+
+class Pairing:
+    """A `rule` gives the text that marks a colour image's path and a thermal one's, in place of the usual words.
+
+    One of the two may be empty, as for `a.jpg` with `a_heat.png`.
+    """
+
+    def __init__(self, rule: tuple[str, str] | None = None) -> None:
+        self._cameras = {rule[0].lower(): "visible", rule[1].lower(): "thermal"} if rule else _USUAL_WORDS
+        words = "|".join(map(re.escape, sorted(filter(None, self._cameras), key=len, reverse=True)))
+        self._word = re.compile(words if rule else f"(?<![a-z])(?:{words})(?![a-z])")
+        self._twin_folders: dict[Path, list[Path]] = {}
+        self._images: dict[Path, dict[str, list[Path]]] = {}
+
+    def key(self, name: str) -> str:
+        """What the names of a pair have in common."""
+        return self._word.sub("", name.lower())
+
+    def camera(self, name: str) -> str | None:
+        """The camera that a name or path mentions last."""
+        return self._cameras.get(["", *self._word.findall(name.lower())][-1])
+
+    def twins(self, image: Path) -> dict[Path, str]:
+        """The other camera's images of the same scene, each with that camera. There should be only one."""
+        if not self.camera(str(image)):
+            return {}
+        twins = {}
+        for folder in self._twins_of_folder(image.parent):
+            for twin in self._images_in(folder).get(self.key(image.stem), []):
+                names = zip((*image.parent.parts, image.stem), (*folder.parts, twin.stem), strict=True)
+                own, theirs = [("", ""), *(pair for pair in names if pair[0] != pair[1])][-1]
+                if {self.camera(own), camera := self.camera(theirs)} == {"visible", "thermal"}:
+                    twins[twin] = str(camera)
+        return twins
+
+    def _twins_of_folder(self, folder: Path) -> list[Path]:
+        """This folder, and those whose paths differ from it only in the cameras' words."""
+        if folder.parent == folder:
+            return [folder]
+        if folder not in self._twin_folders:
+            key, above = self.key(folder.name), self._twins_of_folder(folder.parent)
+            twins = {parent / folder.name for parent in above}
+            if self.camera(folder.name):
+                twins |= {child for parent in above for child in parent.glob("*") if self.key(child.name) == key}
+            self._twin_folders[folder] = sorted(twin for twin in twins if os.path.isdir(twin))  # noqa: PTH112 (never raises)
+        return self._twin_folders[folder]
+
+    def _images_in(self, folder: Path) -> dict[str, list[Path]]:
+        if folder not in self._images:
+            self._images[folder] = defaultdict(list)
+            for file in sorted(filter(is_image_file, folder.glob("*"))):
+                self._images[folder][self.key(file.stem)].append(file)
+        return self._images[folder]

@@ -1,0 +1,63 @@
+"""Sort a model's mistakes at one threshold into kinds, after TIDE (Bolya et al., 2020)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from vision.evaluation.matching import Matches
+from vision.evaluation.overlap import overlaps
+from vision.evaluation.results import Results
+
+KINDS = {
+    "class": "on an object, with the wrong class",
+    "location": "the right class, but IoU from 0.1 to 0.5",
+    "duplicate": "on an object that a better detection has taken",
+    "background": "on nothing labelled, or off in both class and place",
+    "missed": "an object that none of the above is about",
+}
+_ON, _NEAR = 0.5, 0.1
+
+
+@dataclass(frozen=True)
+class Mistakes:
+    results: Results  # those at or above the threshold, without the ones in crowds
+    kinds: np.ndarray  # [N] "correct" or a kind of mistake
+    objects: np.ndarray  # [N] the row in the split that each is about, or -1
+    missed: np.ndarray  # [M] for the split's rows
+
+    @classmethod
+    def of(cls, matches: Matches, threshold: float) -> "Mistakes":
+        split, shown = matches.split, (matches.results.scores >= threshold) & ~matches.ignored[0]
+        results, objects = matches.results[shown], matches.objects[0, shown]
+        kinds = np.where(objects >= 0, "correct", "background")
+        for image, rows in enumerate(results.by_image(len(split))):
+            wrong, truth = rows[objects[rows] < 0], np.arange(split.starts[image], split.starts[image + 1])
+            truth = truth[~split.ignored[truth]]
+            if not (len(wrong) and len(truth)):
+                continue
+            overlap = overlaps(results.boxes[wrong], split.boxes[truth])
+            same = overlap * (results.labels[wrong, None] == split.labels[truth])
+            for kind, among, least in (
+                ("location", same, _NEAR),
+                ("class", overlap - same, _ON),
+                ("duplicate", same, _ON),
+            ):
+                fits = among.max(1) >= least  # a later kind overrides an earlier one
+                kinds[wrong[fits]], objects[wrong[fits]] = kind, truth[among.argmax(1)[fits]]
+        return cls(results, kinds, objects, ~split.ignored & ~np.isin(np.arange(len(split.boxes)), objects))
+
+    def counts(self) -> dict[str, int]:
+        return {kind: int((self.kinds == kind).sum()) for kind in ("correct", *KINDS)} | {
+            "missed": int(self.missed.sum())
+        }
+
+    def confusion(self, labels: np.ndarray, classes: int) -> np.ndarray:
+        """[true class, found class], with a last row for detections on no object and a last column for no detection."""
+        on_object = np.isin(self.kinds, ("correct", "class"))
+        truth = np.append(labels, classes)[np.where(on_object, self.objects, -1)]
+        unfound = self.missed.copy()
+        unfound[np.setdiff1d(self.objects[self.objects >= 0], self.objects[on_object])] = True
+        matrix = np.zeros((classes + 1, classes + 1), np.int64)
+        np.add.at(matrix, (truth, self.results.labels), 1)
+        np.add.at(matrix, (labels[unfound], classes), 1)
+        return matrix

@@ -1,0 +1,26 @@
+"""What the user asks of training, and what comes back."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from vision.config import Config
+from vision.folders import BEST
+
+
+class Job(BaseModel):
+    config: Config
+    source: str  # the config's name or path
+    out: str | None
+    resume: bool
+    started: float  # by time.monotonic, which the processes of one machine share
+
+
+class Run(NamedTuple):
+    folder: Path
+    metrics: dict[str, Any]  # of the best model, on the validation split
+
+    @property
+    def best(self) -> Path:
+        return self.folder / BEST

@@ -1,0 +1,68 @@
+"""Keeps a run's best model and its resume state on disk. Only the leader writes."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import yaml
+
+from vision.atomic import write_atomically
+from vision.evaluation.coco import Metrics
+from vision.evaluation.results import Results
+from vision.evaluation.summary import write_metrics
+from vision.folders import BEST, RESUME
+from vision.training.journal import Journal, Pages
+from vision.training.plan import Plan
+from vision.training.schedule import Schedule
+from vision.training.step import Trainer
+from vision.weights.checkpoint import Checkpoint
+
+
+@dataclass(frozen=True)
+class Validation:
+    results: Results
+    metrics: Metrics
+    threshold: float | None
+
+
+class Keeper:
+    def __init__(self, folder: Path, plan: Plan, trainer: Trainer, schedule: Schedule) -> None:
+        self.folder, self.plan, self.trainer, self.schedule = folder, plan, trainer, schedule
+        self.best, self.best_results = plan.best, None
+        self.writes = trainer.team.leads
+        if self.writes:
+            if not plan.start.training:  # first, so that a run that is killed from here on can be resumed
+                self._state(Pages()).write(folder / RESUME)
+            settings = yaml.safe_dump(plan.config.model_dump(mode="json"), sort_keys=False)
+            write_atomically(folder / "config.yaml", settings.encode())
+            if self.best:
+                write_metrics(folder, self.best)
+        self.journal = Journal(folder if self.writes else None, schedule, Pages(**plan.start.training.get("pages", {})))
+
+    def keep_if_best(self, validation: Validation) -> bool:
+        # Where AP cannot tell two models apart, the one trained longer is the better bet.
+        if (validation.metrics["AP"] or 0) < (self.best.get("AP") or 0):
+            return False
+        self.best, self.best_results = validation.metrics, validation.results
+        if self.writes:
+            replace(self._averaged(), metrics=self.best, threshold=validation.threshold).write(self.folder / BEST)
+            write_metrics(self.folder, self.best)
+        return True
+
+    def save_state(self) -> None:
+        self.schedule.at.saved = self.schedule.at.now
+        if self.writes:
+            self._state(self.journal.pages).write(self.folder / RESUME)
+
+    def _averaged(self) -> Checkpoint:
+        tensors = self.trainer.average.detector.state_dict()
+        return replace(self.plan.start, tensors=tensors, training={}, training_tensors={})
+
+    def _state(self, pages: Pages) -> Checkpoint:
+        numbers, tensors = self.trainer.state()
+        training = {
+            "origin": self.plan.origin,
+            "trainer": numbers,
+            "position": asdict(self.schedule.at),
+            "pages": asdict(pages),
+        }
+        return replace(self._averaged(), training=training, training_tensors=tensors)
