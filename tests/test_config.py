@@ -4,7 +4,7 @@ from safetensors.torch import load_file
 
 import vision
 from vision.config import load_config
-from vision.config.files import SHIPPED, known_keys, parse_overrides
+from vision.config.files import SHIPPED, flattened, known_keys, parse_overrides
 
 
 @pytest.mark.parametrize("path", sorted(SHIPPED.rglob("*.yaml")), ids=lambda path: path.stem)
@@ -84,23 +84,28 @@ CHANGES = {
         **{"warmup": 0.9, "decay": 0.05, "clip": None, "ema": 1, "muon_lr": None, "precision": "bf16"},
     },
 }
+CHANGES_FOR_PAIRS = {"augment.drop_camera": 0.5, "augment.misalign": 0, "augment.misalign_limits": [0.3, 0.3, 20]}
 TESTED_ELSEWHERE = {
     *("init", "model.backbone.name", "model.backbone.windows", "model.backbone.checkpointing", "model.head.groups"),
     *("model.head.encoder_layers", "data.path", "data.holdout", "data.workers", "train.minutes", "train.accumulate"),
-    *("train.validate_every", "train.patience", "train.device"),
+    *("train.validate_every", "train.patience", "train.device", "train.compile", "train.save_minutes"),
+    *("model.cameras", "model.frame", "model.fusion.name", "model.fusion.shared", "data.pairing", "data.levels"),
+    *("data.format", "data.classes", "data.train.labels", "data.train.images", "data.val.labels", "data.val.images"),
 }
 
 
-def test_every_key_has_an_effect(make_blocks, tiny, tmp_path, monkeypatch):
-    from vision.config.files import flattened
+def test_no_key_goes_untested():
+    assert flattened(CHANGES).keys() | CHANGES_FOR_PAIRS.keys() | TESTED_ELSEWHERE == set(known_keys())
 
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_: None)  # slower than these runs
-    data, changes = make_blocks({1: "red", 2: "blue"}, train=12, val=1), flattened(CHANGES)
-    assert changes.keys() | TESTED_ELSEWHERE == set(known_keys())
+
+@pytest.mark.parametrize(("config", "changes"), [("detr_swin", CHANGES), ("detr_swin_rgbt", CHANGES_FOR_PAIRS)])
+def test_every_key_has_an_effect(config, changes, make_blocks, tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr("vision.training.run._wrap_up", lambda *_: None)  # slower than these runs
+    data, changes = make_blocks({1: "red", 2: "blue"}, train=12, val=1, paired=True), flattened(changes)
 
     def weights(name, change):
-        settings = tiny | {"augment.mosaic": 0.5, "train.validate_every": 9} | change
-        run = vision.train("detr_swin", data, tmp_path / name, overrides=settings)
+        settings = tiny | {"augment.mosaic": 0.5, "train.validate_every": 9, "train.device": "cpu"} | change
+        run = vision.train(config, data, tmp_path / name, overrides=settings)
         return torch.cat([tensor.flatten() for tensor in load_file(run.best).values()])
 
     plain = weights("plain", {})

@@ -24,10 +24,12 @@ def existing(path: str | Path) -> Path:
     return path
 
 
-def output_folder(out: str | Path | None, name: str, must_be_empty: bool = False) -> Path:
+def output_folder(
+    out: str | Path | None, name: str, must_be_empty: bool = False, beside: str | Path | None = None
+) -> Path:
     """`out`, or else the first free one of runs/name, runs/name-2, ... It is checked, but not yet made."""
     if out is None:
-        numbered = (Path("runs", name if number == 1 else f"{name}-{number}") for number in count(1))
+        numbered = (_runs(beside) / (name if number == 1 else f"{name}-{number}") for number in count(1))
         out = next(path for path in numbered if not path.exists())
     folder = Path(out)
     if not next(path for path in (folder, *folder.absolute().parents) if path.exists()).is_dir():
@@ -39,12 +41,12 @@ def output_folder(out: str | Path | None, name: str, must_be_empty: bool = False
     return folder
 
 
-def folder_to_resume(out: str | Path | None, config: Path) -> Path:
+def folder_to_resume(out: str | Path | None, config: Path, data: str | None) -> Path:
     """`out`; or else the run that `config` lies in, or the latest run of that name."""
     if out is None:
         runs = [
             path.parent
-            for path in Path("runs").glob(f"*/{RESUME}")
+            for path in _runs(data).glob(f"*/{RESUME}")
             if re.fullmatch(rf"{re.escape(config.stem)}(-\d+)?", path.parent.name)
         ]
         if config.name == "config.yaml" and config.with_name(RESUME).exists():
@@ -58,10 +60,10 @@ def folder_to_resume(out: str | Path | None, config: Path) -> Path:
 
 
 @contextmanager
-def claimed(out: str | Path | None, name: str, resume: bool = False) -> Iterator[Path]:
+def claimed(out: str | Path | None, name: str, resume: bool = False, data: str | None = None) -> Iterator[Path]:
     """Make a run's folder, and keep other processes out of it."""
     while True:
-        folder = Path(out) if resume and out else output_folder(out, name, must_be_empty=True)
+        folder = Path(out) if resume and out else output_folder(out, name, must_be_empty=True, beside=data)
         try:
             folder.mkdir(parents=True, exist_ok=out is not None)
             break
@@ -76,3 +78,12 @@ def claimed(out: str | Path | None, name: str, resume: bool = False) -> Iterator
         yield folder
     finally:
         lock.release()
+
+
+def _runs(data: str | Path | None) -> Path:
+    """runs/ in the working directory or, if that would lie in the dataset, beside the dataset."""
+    if data is None:
+        return Path("runs")
+    dataset = existing(data).resolve()
+    dataset = dataset if dataset.is_dir() else dataset.parent
+    return dataset.parent / "runs" if Path.cwd().is_relative_to(dataset) else Path("runs")

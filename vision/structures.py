@@ -132,6 +132,15 @@ class Cameras:
 
 
 @dataclass(frozen=True)
+class Layout:
+    """What the user says of a dataset that cannot be recognised."""
+
+    format: str | None = None
+    splits: dict[str, tuple[str, str]] = field(default_factory=dict)  # the labels and images, within its folder
+    classes: list[str] | None = None  # for YOLO
+
+
+@dataclass(frozen=True)
 class Sizing:
     """How images are resized for a model.
 

@@ -6,6 +6,9 @@ from typing import Any, ClassVar
 import yaml
 
 from vision.errors import UserError
+from vision.limits import within_limit
+
+_MOST_VALUES = 200_000
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -13,6 +16,21 @@ class _TextLoader(yaml.SafeLoader):
         first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
+
+    def __init__(self, text: str | bytes) -> None:
+        super().__init__(text)
+        self.values, self.anchored = 0, dict[str, int]()  # counts with the aliases written out
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event, before = self.peek_event(), self.values
+        is_alias = isinstance(event, yaml.AliasEvent) and event.anchor in self.anchors
+        self.values += self.anchored.get(event.anchor, _MOST_VALUES) if is_alias else 1  # within itself, it has no end
+        if self.values > _MOST_VALUES:
+            raise OverflowError
+        node = super().compose_node(parent, index)
+        if event.anchor and not is_alias:
+            self.anchored[event.anchor] = self.values - before
+        return node
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
@@ -32,12 +50,17 @@ def parse_yaml(text: str | bytes, source: object) -> Any:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         remedy = "Correct the YAML there. It takes plain spaces, not tabs or no-break spaces."
         raise UserError(f"{source}{line}: {error.problem}. {remedy}") from None
+    except (OverflowError, RecursionError):
+        cause = f"is nested too deeply, or past the limit of {_MOST_VALUES:,} values with its aliases written out"
+        raise UserError(f"{source} {cause}. Simplify it.") from None
+    except (ValueError, AttributeError, KeyError) as error:  # from a tag such as !!int
+        raise UserError(f"{source} has a value that does not fit its tag ({error}). Remove the tag.") from None
     except yaml.YAMLError:
         raise UserError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    content = parse_yaml(path.read_bytes(), path)
+    content = parse_yaml(within_limit(path).read_bytes(), path)
     if not isinstance(content, dict):
         raise UserError(f"{path} holds no settings. It should have lines of the form `key: value`.")
     return content

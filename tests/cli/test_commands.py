@@ -58,7 +58,9 @@ def test_predict_keeps_equal_names_apart_and_leaves_its_inputs_alone(cli, traine
         ("train detr_swin --data {data} --init gone.safetensors", "gone.safetensors does not exist"),
         ("evaluate {model} --data {data} --split test", "test"),
         ("predict {model} gone.jpg", "gone.jpg does not exist"),
-        ("predict {model} {data}/val/_annotations.coco.json", "cannot be read as an image"),
+        ("evaluate --data {data}", "either a MODEL or --results"),
+        ("check_data nowhere", "nowhere does not exist"),
+        ("export {model} --out model.pt", "does not end in .onnx"),
     ],
 )
 def test_a_mistake_exits_with_2_and_leaves_no_run(cli, trained, blocks, tmp_path, command, message):

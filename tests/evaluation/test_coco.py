@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,6 +9,8 @@ from pycocotools.cocoeval import COCOeval
 
 from vision.data.records import Split
 from vision.evaluation.coco import coco_metrics
+from vision.evaluation.matching import Matches
+from vision.evaluation.mistakes import Mistakes
 from vision.evaluation.results import Results
 from vision.structures import Category
 
@@ -68,8 +72,72 @@ def test_all_twelve_numbers_equal_pycocotools(seed, counts):
         truth, truth.loadRes(records(split, results.images, results.labels, boxes, score=tied_scores)), "bbox"
     )
     oracle.evaluate(), oracle.accumulate(), oracle.summarize()
-    *numbers, _ = coco_metrics(split, CATEGORIES, results).values()
-    assert [-1 if number is None else number for number in numbers] == pytest.approx(oracle.stats, abs=1e-9)
+    for engine in ("hotcoco", "pycocotools"):
+        *numbers, _ = coco_metrics(split, CATEGORIES, results, engine=engine).values()
+        assert [-1 if number is None else number for number in numbers] == pytest.approx(oracle.stats, abs=1e-9)
+
+
+def noisy(split, rng, count=40):
+    picks = rng.integers(len(split.boxes), size=count)
+    boxes = split.boxes[picks] + rng.uniform(-2, 2, (count, 4)) + rng.choice([0, 10, 90], (count, 1))
+    return Results(split.owners()[picks], split.labels[picks] ^ (rng.random(count) < 0.2), boxes, rng.random(count))
+
+
+@given(st.integers(0, 2**31), st.sampled_from([2, 100]))
+def test_a_resampled_ap_is_that_of_the_resampled_images(seed, cap):
+    split = random_split(rng := np.random.default_rng(seed), [4, 0, 5, 3], crowds=0.2)
+    results, drawn = noisy(split, rng), np.sort(rng.integers(4, size=4))
+    rows = np.concatenate([np.arange(*split.starts[image : image + 2]) for image in drawn])
+    again = replace(
+        random_split(rng, np.diff(split.starts)[drawn]),
+        **{name: getattr(split, name)[rows] for name in ("boxes", "labels", "areas", "ignored")},
+    )
+    found = [results[results.images == image] for image in drawn]
+    found = Results.joined([replace(one, images=np.full(len(one), index)) for index, one in enumerate(found)])
+    expected = [coco_metrics(one, CATEGORIES, its, cap)["AP"] for one, its in ((split, results), (again, found))]
+    aps = Matches.of(split, results, cap).weighted_ap(np.stack([np.ones(4, int), np.bincount(drawn, minlength=4)]))
+    np.testing.assert_allclose(aps, np.array(expected, float), atol=1e-9)
+
+
+def test_the_interval_narrows_with_more_images():
+    widths = []
+    for images in (10, 250):
+        split = random_split(rng := np.random.default_rng(0), [4] * images)
+        results = noisy(split, rng, 8 * images)
+        low, high = Matches.of(split, results).ap_interval()
+        assert low < coco_metrics(split, CATEGORIES, results)["AP"] < high
+        widths.append(high - low)
+    assert 3 < widths[0] / widths[1] < 9
+
+
+def test_each_kind_of_mistake_and_the_best_threshold():
+    boxes = np.array([[100.0 * place, 0, 100 * place + 50, 50] for place in range(6)])
+    split = replace(
+        random_split(np.random.default_rng(0), [6]), boxes=boxes, labels=np.zeros(6, int), ignored=np.arange(6) == 5
+    )
+    found = [
+        (0, boxes[0], 0.9, "correct"),
+        (0, boxes[0] + 1, 0.8, "duplicate"),
+        (1, boxes[1], 0.7, "class"),
+        (0, boxes[2] + 20, 0.6, "location"),
+        (0, boxes[2] + 300, 0.5, "background"),
+        (0, boxes[3], 0.4, "correct"),
+        (0, boxes[5], 0.35, "in a crowd"),
+        (0, boxes[2] + 400, 0.15, "below the threshold"),
+    ]
+    labels, corners, scores, kinds = map(np.array, zip(*found, strict=True))
+    matches = Matches.of(split, Results(np.zeros(8, int), labels, corners, scores))
+    assert matches.best_threshold() == pytest.approx(0.375)  # F1 is 4/11 there, and 2/6 after the first
+    mistakes = Mistakes.of(matches, 0.2)
+    assert mistakes.kinds.tolist() == kinds[:6].tolist() and np.flatnonzero(mistakes.missed).tolist() == [4]
+    assert mistakes.confusion(split.labels, 2).tolist() == [[2, 1, 2], [0, 0, 0], [3, 0, 0]]
+
+
+def test_day_and_night_are_scored_apart():
+    split = replace(random_split(np.random.default_rng(0), [2, 3, 1]), times=np.array(["day", "night", "day"]))
+    truth = perfect(split)
+    metrics = coco_metrics(split, CATEGORIES, truth[truth.images != 1])
+    assert (metrics["AP_day"], metrics["AP_night"]) == (pytest.approx(1), 0)
 
 
 def test_truth_scores_one_while_nothing_and_nan_score_zero():

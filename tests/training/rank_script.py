@@ -11,10 +11,10 @@ import vision
 from vision.build import build_detector
 from vision.config import load_config
 from vision.data.dataset import open_dataset
-from vision.data.loader import Order, TrainingBatches
+from vision.data.loader import Order
 from vision.hardware import Hardware
 from vision.team import Team, join_team
-from vision.training.run import augmentation_of
+from vision.training.batches import training_batches
 from vision.training.step import Trainer
 
 
@@ -25,8 +25,7 @@ def set_up(settings, data, team):
     for parameter in detector.parameters():  # or the layers that start at zero would hide all that lies before them
         parameter.data += 0.02 * torch.randn_like(parameter)
     split = open_dataset(data, splits=["train"], cameras=config.cameras()).splits["train"]
-    parts, cameras = config.train.accumulate, config.cameras()
-    batches = TrainingBatches(split, augmentation_of(config), 0, parts, cameras, team.rank, team.size)
+    batches = training_batches(config, split, team.rank, team.size)
     return Trainer(detector, config.train, Hardware.choose("cpu", "fp32"), team), batches
 
 

@@ -6,18 +6,22 @@ from collections.abc import Callable
 
 import typer
 
+from vision.cli.check_data import check_data
 from vision.cli.evaluate import evaluate
+from vision.cli.export import export
 from vision.cli.predict import predict
 from vision.cli.train import train
 from vision.errors import UserError
 
-_COMMANDS: dict[str, Callable[..., None]] = {"train": train, "evaluate": evaluate, "predict": predict}
+_COMMANDS: dict[str, Callable[..., None]] = {
+    one.__name__: one for one in (train, evaluate, predict, check_data, export)
+}
 
 
 def main(command: str | None = None) -> None:
     """Run `command` on the process's arguments, or let the first of them choose one."""
     app = typer.Typer(
-        help=None if command else "Train, evaluate and run transformer detectors.",
+        help=None if command else "Train, evaluate and ship transformer detectors.",
         add_completion=False,
         no_args_is_help=command is None,
         pretty_exceptions_enable=False,

@@ -10,7 +10,9 @@ from vision.folders import existing, output_folder
 
 
 def evaluate(
-    data: Annotated[Path, Option(help="A dataset, or with --results a COCO annotation file alone.")],
+    data: Annotated[
+        Path, Option(help="A dataset or a config that names one; or with --results a COCO annotation file alone.")
+    ],
     model: Annotated[str | None, Argument(help=MODEL_HELP)] = None,
     results: Annotated[Path | None, Option(help="Score this file of detections instead of a model.")] = None,
     split: Annotated[str | None, Option(help="The split to score.", show_default="val")] = None,
@@ -32,11 +34,13 @@ def evaluate(
         raise UserError("Give either a MODEL or --results FILE.")
     if results and (shift or drop or tile):
         raise UserError("--shift, --drop and --tile change what a model sees, so they do not apply to --results.")
-    folder, data = output_folder(out, "evaluate"), existing(data)
 
+    from vision.config import is_config
     from vision.console import say
     from vision.evaluation.summary import summary
 
+    alone = existing(data).is_file() and (results or is_config(data))  # then its folder is no dataset's
+    folder = output_folder(out, "evaluate", beside=None if alone else data)
     options: dict[str, Any] = {
         "protocol": protocol,
         "max_detections": max_detections,

@@ -9,6 +9,7 @@ MODEL_HELP = "A best.safetensors, or the hub id or folder of a DETR or RF-DETR."
 
 ModelSource = Annotated[str, Argument(help=MODEL_HELP)]
 Tile = Annotated[int | None, Option(help="Cut large images into overlapping tiles of this side, in pixels.")]
+Settings = Annotated[list[str] | None, Argument(help="key=value overrides, such as data.size=640.")]
 Out = Annotated[Path | None, Option(help="Where to write.", show_default="a new folder under runs/")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Precision = Annotated[str, Option(help="auto, fp32, bf16 or fp16.")]

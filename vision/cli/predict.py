@@ -4,22 +4,42 @@ from typing import Annotated
 from typer import Argument, Option
 
 import vision
-from vision.cli.options import Device, ModelSource, Out, Precision
+from vision.cli.options import Device, ModelSource, Out, Precision, Tile
+from vision.errors import UserError
 from vision.folders import output_folder
 
 
 def predict(
     model: ModelSource,
-    sources: Annotated[list[Path], Argument(help="Images, or folders of them.")],
+    sources: Annotated[list[Path], Argument(help="Images, videos, or folders of them.")],
+    thermal: Annotated[Path | None, Option(help="The thermal partner, or a folder of partners.")] = None,
     threshold: Annotated[
-        float | None, Option(min=0, max=1, help="The least score to keep.", show_default="0.4")
+        float | None, Option(min=0, max=1, help="The least score to keep.", show_default="the model's own")
     ] = None,
+    tile: Tile = None,
+    attention: Annotated[
+        int | None, Option(min=1, help="Draw where the model looks for each image's Nth best detection.")
+    ] = None,
+    draw: Annotated[bool, Option(help="Write each source again, with its boxes.")] = True,
     out: Out = None,
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
-    """Find objects in images, and draw them."""
-    from vision.inference.predict import find_images, predict_files
+    """Find objects in images and videos, and draw them."""
+    from vision.console import say
+    from vision.data.pairs import Pairing
+    from vision.inference.sources import find_sources, with_partners
 
-    folder, images = output_folder(out, "predict"), find_images(sources)
-    predict_files(vision.load(model, device, precision), images, folder, threshold)
+    if tile and attention:
+        raise UserError("--attention shows one pass over a whole image, so it does not go with --tile.")
+    folder, found = output_folder(out, "predict"), find_sources(sources)
+    loaded = vision.load(model, device, precision)
+    if thermal:
+        loaded.check_takes_thermal()
+        found, notes = with_partners(found, thermal, Pairing(loaded.cameras.pairing))
+        for note in notes:
+            say(note)
+
+    from vision.inference.predict import Prediction
+
+    Prediction(loaded, folder, threshold, tile, draw, attention).run(found)

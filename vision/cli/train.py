@@ -4,12 +4,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 import vision
-from vision.cli.options import Out
+from vision.cli.options import Out, Settings
 
 
 def train(
     config: Annotated[str, Argument(help="A YAML file, or a shipped config's name such as detr_swin.")],
-    settings: Annotated[list[str] | None, Argument(help="key=value overrides, such as train.minutes=10.")] = None,
+    settings: Settings = None,
     data: Annotated[
         Path | None, Option(help="A COCO, Pascal VOC or YOLO dataset.", show_default="a synthetic sample")
     ] = None,

@@ -1,6 +1,6 @@
 """The typed config."""
 
-from vision.config.files import changed, load_config, validated
+from vision.config.files import changed, is_config, load_config, validated
 from vision.config.schema import ClassicHeadConfig, Config, DeformableHeadConfig, ModelConfig, TrainConfig
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "ModelConfig",
     "TrainConfig",
     "changed",
+    "is_config",
     "load_config",
     "validated",
 ]

@@ -21,6 +21,13 @@ def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) 
     return validated(_read(_find(str(source), Path()), ()) | flattened(overrides or {}), source)
 
 
+def is_config(path: Path) -> bool:
+    """Tells one of our configs from a dataset's data.yaml."""
+    if not (path.is_file() and path.suffix.lower() in (".yaml", ".yml")):
+        return False
+    return any(str(key).partition(".")[0] in ("base", "data") for key in read_yaml(path))
+
+
 def parse_overrides(words: Iterable[str]) -> Settings:
     settings = {}
     for word in words:

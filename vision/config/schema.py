@@ -15,7 +15,8 @@ from pydantic import (
     model_validator,
 )
 
-from vision.structures import Cameras, Sizing
+from vision.errors import UserError
+from vision.structures import Cameras, Layout, Sizing
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 ProperFraction = Annotated[float, Field(ge=0, lt=1)]
@@ -119,8 +120,22 @@ class ModelConfig(Section):
         return self
 
 
+class SplitConfig(Section):
+    labels: str | None = None
+    images: str | None = None
+
+    @model_validator(mode="after")
+    def _both_or_neither(self) -> Self:
+        _require((self.labels is None) == (self.images is None), "give both labels and images")
+        return self
+
+
 class DataConfig(Section):
     path: str | None = None
+    format: Literal["coco", "voc", "yolo", "kaist"] | None = None
+    train: SplitConfig = SplitConfig()
+    val: SplitConfig = SplitConfig()
+    classes: list[str] | None = None
     size: Side = 448
     max_size: Side | None = None
     antialias: bool = True
@@ -133,6 +148,10 @@ class DataConfig(Section):
     def _sides_in_order(self) -> Self:
         _require(self.max_size is None or self.max_size >= self.size, "max_size must be at least size")
         _require(not self.levels or self.levels[0] < self.levels[1], "levels must be [black, white]")
+        described = self.format or self.train.labels or self.val.labels or self.classes
+        _require(
+            self.path or not described, "the layout needs data.path, or --data: the folder that its paths start from"
+        )
         if self.pairing:
             marks = {mark.lower() for mark in self.pairing}
             _require(len(marks) == 2 and "/" not in "".join(marks), "pairing must be two different texts, without /")
@@ -194,6 +213,16 @@ class Config(Section):
 
     def sizing(self) -> Sizing:
         return Sizing(self.data.size, self.data.max_size, self.data.antialias)
+
+    def data_path(self, source: object) -> str:
+        if self.data.path is None:
+            raise UserError(f"{source} is a config, but names no dataset. Set data.path in it.")
+        return self.data.path
+
+    def layout(self) -> Layout:
+        splits = {"train": self.data.train, "val": self.data.val}
+        places = {name: (one.labels, one.images) for name, one in splits.items() if one.labels and one.images}
+        return Layout(self.data.format, places, self.data.classes)
 
     def cameras(self) -> Cameras:
         return Cameras(self.model.cameras, self.model.frame, self.data.pairing, self.data.levels)

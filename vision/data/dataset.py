@@ -7,26 +7,30 @@ import numpy as np
 
 from vision.data.assemble import build_split, measure_images, merge_categories
 from vision.data.cameras import choose_cameras
-from vision.data.formats import coco, kaist, voc, yolo
+from vision.data.formats import coco
 from vision.data.formats.draft import Draft, Entry, Reading, collector_paused, tally
-from vision.data.formats.tree import UNSPLIT, Tree, split_named
+from vision.data.formats.tree import UNSPLIT, split_named
+from vision.data.layout import recognise
 from vision.data.records import Dataset, Split
 from vision.errors import UserError, listing
 from vision.folders import existing
-from vision.structures import Cameras
+from vision.structures import Cameras, Layout
 
 VAL_OR_ONLY = ""  # as a split's name
 
-_READERS = (coco, voc, yolo, kaist)
-_EXPECTED = "Give the folder of a COCO, Pascal VOC or YOLO dataset, or its .json or data.yaml file."
-
 
 @collector_paused()
-def open_dataset(path: str | Path, *, splits: Collection[str] | None = None, cameras: Cameras | None = None) -> Dataset:
+def open_dataset(
+    path: str | Path,
+    *,
+    splits: Collection[str] | None = None,
+    cameras: Cameras | None = None,
+    layout: Layout | None = None,
+) -> Dataset:
     """Read and check a dataset's folder or annotation file. `splits` limits the work to those, and to "all"."""
     path, cameras = existing(path), cameras or Cameras()
     try:
-        tree, reading = _recognise(path, cameras)
+        tree, reading = recognise(path, cameras, layout or Layout())
         drafts, notes = _read_splits(reading, splits, path)
         notes += choose_cameras(list(drafts.values()), tree, cameras)
     except OSError as error:
@@ -39,7 +43,7 @@ def open_dataset(path: str | Path, *, splits: Collection[str] | None = None, cam
     for name, draft in drafts.items():
         built[name], repairs = build_split(name, draft, categories, sizes)
         notes += draft.notes + repairs
-    return Dataset(reading.format, categories, built, list(dict.fromkeys(notes)))
+    return Dataset(tree.root, reading.format, categories, built, list(dict.fromkeys(notes)))
 
 
 @collector_paused()
@@ -47,7 +51,7 @@ def open_annotations(path: Path) -> Dataset:
     """One COCO file exactly as stated, without its images, which scoring results does not need."""
     draft = coco.read_labels(path)
     categories, _ = merge_categories([draft])
-    return Dataset("COCO", categories, {path.stem: build_split(path.stem, draft, categories, None)[0]})
+    return Dataset(path.parent, "COCO", categories, {path.stem: build_split(path.stem, draft, categories, None)[0]})
 
 
 def training_splits(dataset: Dataset, seed: int, holdout: float) -> tuple[Split, Split, list[str]]:
@@ -88,23 +92,6 @@ def training_splits(dataset: Dataset, seed: int, holdout: float) -> tuple[Split,
         notes.append("Only one image has boxes, so validation has none and its AP is undefined.")
     train, left_out = _without_copies(train, val)
     return train, val, notes + left_out
-
-
-def _recognise(path: Path, cameras: Cameras) -> tuple[Tree, Reading]:
-    readers = [reader for reader in _READERS if path.is_dir() or path.suffix.lower() in reader.SUFFIXES]
-    if not readers:
-        raise UserError(f"{path} is not a label file; if it is an archive, unpack it. {_EXPECTED}")
-    tree = Tree.around(path, cameras)
-    readings = [reading for reader in readers if (reading := reader.find(tree))]
-    if len(readings) > 1:
-        choices = " or as ".join(f"{reading.format} ({reading.origin})" for reading in readings)
-        raise UserError(f"{path} can be read as {choices}. Give the file that you mean as the dataset.")
-    if not readings:
-        for reader in (coco, voc):  # a file that was meant as labels says what is wrong with it
-            for file in tree.labels(*reader.SUFFIXES)[:1]:
-                reader.load(file)
-        raise UserError(f"No labels were found in {path}. {_EXPECTED}")
-    return tree, readings[0]
 
 
 def _read_splits(reading: Reading, wanted: Collection[str] | None, path: Path) -> tuple[dict[str, Draft], list[str]]:

@@ -13,21 +13,31 @@ from vision.structures import Detections
 _GOLDEN_TURN = 0.618034  # keeps the hues of neighbouring ids far apart
 
 
-def draw(pixels: np.ndarray, found: Detections) -> Image.Image:
+def draw(pixels: np.ndarray, found: Detections, scores: bool = True, most: int | None = None) -> Image.Image:
+    """With `most`, the longer side is first scaled to that many pixels, so that the labels are legible in a sheet."""
     image = Image.fromarray(pixels)
+    zoom = most / max(image.size) if most else 1
+    if most:
+        image = image.resize((max(1, round(image.width * zoom)), max(1, round(image.height * zoom))), reducing_gap=2)
     pen, unit = ImageDraw.Draw(image), max(1, round(max(image.size) / 320))
     font = _font(max(10, 6 * unit))
     for index in reversed(range(len(found))):  # the best end on top
         hue = int(found.category_ids[index]) * _GOLDEN_TURN % 1
         colour = tuple(round(255 * channel) for channel in colorsys.hsv_to_rgb(hue, 0.65, 1))
-        left, top, right, bottom = found.boxes[index].tolist()
+        left, top, right, bottom = (found.boxes[index] * zoom).tolist()
         pen.rectangle((left, top, right, bottom), outline=colour, width=unit)
 
-        label = f"{found.names[index]} {found.scores[index]:.2f}"
+        label = found.names[index] + f" {found.scores[index]:.2f}" * scores
         _, _, width, height = pen.textbbox((0, 0), label, font)
         left, top = max(0, min(left, image.width - width)), max(0, top - height)
         pen.rectangle((left, top, left + width, top + height), colour)
         pen.text((left, top), label, "black", font)
+    return image
+
+
+def captioned(image: Image.Image, caption: str) -> Image.Image:
+    font = _font(max(10, max(image.size) // 36))
+    ImageDraw.Draw(image).text((6, 4), caption, "white", font, stroke_width=2, stroke_fill="black")
     return image
 
 

@@ -6,12 +6,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 
 from vision.errors import UserError
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".ppm", ".pgm", ".tif", ".tiff", ".webp"})
 _SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations
+
+# NumPy's default float is 64 bits wide. Pillow can unpack it, but does not expect it in a TIFF.
+TiffImagePlugin.OPEN_INFO.setdefault((TiffImagePlugin.II, 1, (3,), 1, (64,), ()), ("F", "F;64F"))
 
 ImageSource = str | os.PathLike[str] | Image.Image | np.ndarray
 Levels = tuple[float, float]
@@ -58,7 +61,10 @@ def _opened(source: str | os.PathLike[str]) -> Iterator[Image.Image]:
             yield image
     except FileNotFoundError:
         raise UserError(f"{source} does not exist. Check the path.") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError:
+        limit = 2 * int(Image.MAX_IMAGE_PIXELS or 0)
+        raise UserError(f"{source} is past the limit of {limit:,} pixels. Cut it up, or scale it down.") from None
+    except (OSError, ValueError, SyntaxError) as error:
         raise UserError(f"{source} cannot be read as an image ({error}). Replace or remove it.") from None
 
 

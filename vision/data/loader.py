@@ -2,7 +2,7 @@
 
 import functools
 import signal
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -67,18 +67,23 @@ class TrainingBatches(Dataset):
         return [self._batch(positions, order) for positions in np.array_split(own, min(self.parts, len(own)))]
 
     def _batch(self, positions: np.ndarray, order: Order) -> Batch:
-        samples, names = [], []
-        for position in positions:
-            epoch, place = divmod(int(position), len(self.split))
-            index = _shuffled(len(self.split), self.seed, epoch)[place]
-            rng = np.random.default_rng([self.seed, epoch, index, 1])
-            others = rng.integers(len(self.split), size=3 if rng.random() < order.mosaic else 0)
-            samples.append(self.augmentation([self._read(i) for i in (index, *others)], order.side, rng))
-            names.append(self.split.path(index).name)
+        indices, samples = zip(
+            *(self.sample(position, order.side, order.mosaic) for position in positions.tolist()), strict=True
+        )
         images = torch.from_numpy(np.stack([sample.pixels for sample in samples])).permute(0, 3, 1, 2)
-        return Batch(images, _targets(samples, order.side), names, int(positions[0]))
+        return Batch(
+            images, _targets(samples, order.side), [self.split.path(i).name for i in indices], int(positions[0])
+        )
 
-    def _read(self, index: int) -> Sample:
+    def sample(self, position: int, side: int, mosaic: float) -> tuple[int, Sample]:
+        """The image at this position of the run, and its augmented sample."""
+        epoch, place = divmod(position, len(self.split))
+        index = _shuffled(len(self.split), self.seed, epoch)[place]
+        rng = np.random.default_rng([self.seed, epoch, index, 1])
+        others = rng.integers(len(self.split), size=3 if rng.random() < mosaic else 0)
+        return index, self.augmentation([self.read(i) for i in (index, *others)], side, rng)
+
+    def read(self, index: int) -> Sample:
         split, rows = self.split, self.split.rows(index)
         wanted, pixels = ~split.ignored[rows], read_scene(split.files(index), self.cameras).pixels
         stretch = np.tile(pixels.shape[1::-1] / split.sizes[index], 2)  # where the cameras differ in resolution
@@ -96,7 +101,7 @@ def _shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
     return np.random.default_rng([seed, epoch]).permutation(count)
 
 
-def _targets(samples: list[Sample], side: int) -> Targets:
+def _targets(samples: Sequence[Sample], side: int) -> Targets:
     counts = [len(sample.labels) for sample in samples]
     valid = torch.arange(max(1, *counts)) < torch.tensor(counts)[:, None]
     labels, boxes = torch.zeros(valid.shape, dtype=torch.long), torch.full((*valid.shape, 4), 0.5)

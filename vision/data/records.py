@@ -70,6 +70,7 @@ class Split:
 
 @dataclass(frozen=True)
 class Dataset:
+    root: Path
     format: str  # "COCO", "Pascal VOC", "YOLO" or "KAIST"
     categories: list[Category]  # shared by all splits
     splits: dict[str, Split]  # "train", "val", "test" or the name that the files use

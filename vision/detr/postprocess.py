@@ -7,13 +7,18 @@ from vision.boxes import to_corners
 from vision.structures import Output
 
 
+def class_scores(output: Output) -> Tensor:
+    """[B, Q, classes] from 0 to 1."""
+    return output.logits.softmax(-1)[..., :-1] if output.softmax else output.logits.sigmoid()
+
+
 def decode(output: Output, all_labels: bool = False) -> tuple[Tensor, Tensor, Tensor]:
     """Boxes [B, Q, 4] as corners in 0..1, scores [B, Q] and labels [B, Q], best first.
 
     Each query gives its best label. With `all_labels`, the best Q pairs of query and label are taken instead, so that
     a box can come twice: that is how heads with independent class scores are scored on COCO.
     """
-    chances = output.logits.softmax(-1)[..., :-1] if output.softmax else output.logits.sigmoid()
+    chances = class_scores(output)
     if all_labels and not output.softmax:
         scores, pairs = chances.flatten(1).topk(chances.shape[1])
         queries, labels = pairs // chances.shape[2], pairs % chances.shape[2]

@@ -17,7 +17,7 @@ from vision.evaluation.results import Results
 from vision.evaluation.results_file import read_results
 from vision.evaluation.summary import write_metrics
 from vision.folders import existing, output_folder
-from vision.structures import Cameras, Category
+from vision.structures import Cameras, Category, Layout
 
 
 @dataclass(frozen=True)
@@ -72,9 +72,11 @@ def evaluate_results(
     return metrics
 
 
-def open_split(data: str | Path, split: str | None, cameras: Cameras | None = None) -> tuple[Dataset, Split]:
+def open_split(
+    data: str | Path, split: str | None, cameras: Cameras | None = None, layout: Layout | None = None
+) -> tuple[Dataset, Split]:
     """By default the validation split, or the only one that there is."""
-    dataset = open_dataset(data, splits=[split or VAL_OR_ONLY], cameras=cameras)
+    dataset = open_dataset(data, splits=[split or VAL_OR_ONLY], cameras=cameras, layout=layout)
     name, chosen = next(iter(dataset.splits.items()))
     if name == UNSPLIT and split not in (None, UNSPLIT):
         raise UserError(f"{data} is not split, so it has no '{split}' split. Leave out --split to score all of it.")

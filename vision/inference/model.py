@@ -1,7 +1,6 @@
 """A detector with its classes and preprocessing: images in, detections out."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from itertools import groupby, islice
@@ -10,8 +9,10 @@ from typing import Any, TypeVar, overload
 
 import numpy as np
 import torch
+from PIL import Image
 
 from vision.console import say
+from vision.cores import in_order
 from vision.data.images import ImageSource
 from vision.data.misalign import to_unit
 from vision.data.resize import resize
@@ -94,14 +95,34 @@ class Model:
         pairs = ((source, None) for source in sources) if thermal is None else zip(sources, thermal, strict=True)
         return self.detect(lambda pair: self.read(*pair), pairs, threshold, tile=tile)
 
-    def read(self, visible: Source, thermal: Source = None) -> Scene:
-        if thermal is not None and self.cameras.use == "visible":
+    def attention(self, source: Source, rank: int = 1, *, thermal: Source = None) -> Image.Image:
+        """Where the decoder looks for the detection of this rank, 1 being the best."""
+        from vision.inference.attention import query_attention
+
+        scene = self.read(source, thermal)
+        found = next(self.detect(lambda scene: scene, [scene], 0))
+        if not 1 <= rank <= len(found):
+            raise UserError(f"There is no detection of rank {rank}. Give one from 1 to {len(found)}.")
+        return query_attention(self, scene, found[rank - 1 : rank])
+
+    def cls_attention(self, source: Source, *, thermal: Source = None) -> Image.Image:
+        """Where a ViT backbone's CLS token looks."""
+        from vision.inference.attention import cls_attention
+
+        return cls_attention(self, self.read(source, thermal))
+
+    def check_takes_thermal(self) -> None:
+        if self.cameras.use == "visible":
             raise UserError("This model takes no thermal image. Leave it out, or train one with detr_swin_rgbt.")
+
+    def read(self, visible: Source, thermal: Source = None, quietly: bool = False) -> Scene:
+        if thermal is not None:
+            self.check_takes_thermal()
         if visible is None and thermal is None:
             raise UserError("None is not an image. Pass a path, a PIL image or a NumPy array.")
         if self.cameras.use != "both":
             return read_scene([visible if thermal is None else thermal], self.cameras)
-        if visible is None or thermal is None:
+        if (visible is None or thermal is None) and not quietly:
             given, missing = (thermal, "colour") if visible is None else (visible, "thermal")
             name = given if isinstance(given, str | Path) else "An image"
             say(f"{name} has no {missing} partner, so the model sees one camera only.")
@@ -124,10 +145,11 @@ class Model:
             detect = partial(self.detect, lambda scene: scene, threshold=threshold, all_labels=all_labels)
             yield from (detect_in_tiles(detect, read(item), tile) for item in items)
             return
-        for chunk in self._chunks(lambda item: self.resized(read(item)), iter(items)):
-            for _, alike in groupby(chunk, lambda scene: scene.pixels.shape):  # images are never padded
-                while batch := list(islice(alike, self.batch_size)):
-                    yield from self._detect_batch(batch, threshold, all_labels)
+        ahead = 0 if self.hardware.device.type == "cpu" else 2 * self.batch_size
+        scenes = in_order(lambda item: self.resized(read(item)), items, ahead)
+        for _, alike in groupby(scenes, lambda scene: scene.pixels.shape):  # images are never padded
+            while batch := list(islice(alike, self.batch_size)):
+                yield from self._detect_batch(batch, threshold, all_labels)
 
     def resized(self, scene: Scene) -> Scene:
         size = self.sizing.of(*scene.pixels.shape[1::-1])
@@ -139,18 +161,6 @@ class Model:
         images = torch.from_numpy(np.stack([scene.pixels for scene in batch])).to(self.hardware.device)
         with self.hardware.autocast():
             return self.network(images.permute(0, 3, 1, 2))
-
-    def _chunks(self, prepare: Callable[[Item], Scene], items: Iterator[Item]) -> Iterator[list[Scene]]:
-        """While a GPU works on one chunk, the next is read. On a CPU that would only take cores from the model."""
-        threads, ahead = min(torch.get_num_threads(), _GPU_BATCH), self.hardware.device.type != "cpu"
-        with ThreadPoolExecutor(threads) as pool:
-            waiting: list[Future[Scene]] = []
-            while (
-                chunk := [pool.submit(prepare, item) for item in islice(items, max(threads, self.batch_size))]
-            ) or waiting:
-                if ahead:
-                    chunk, waiting = waiting, chunk
-                yield [scene.result() for scene in chunk]
 
     def _detect_batch(self, batch: list[Scene], threshold: float, all_labels: bool) -> list[Detections]:
         try:

@@ -1,73 +1,138 @@
-"""Predict on files and folders, and write what was found."""
+"""Predict on images and videos in flat memory, and write what was found."""
 
 import json
-import os
+from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import tee
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
+from PIL import Image
 
-from vision.atomic import write_atomically
+from vision.atomic import atomic_file
 from vision.console import progress, say
-from vision.data.drawing import draw
-from vision.data.images import is_image_file, read_image
+from vision.cores import in_order
+from vision.data.scenes import Scene
 from vision.errors import UserError
 from vision.evaluation.results import corners_to_xywh
 from vision.inference.model import Model
-
-_DRAWN = ".boxes.jpg"  # appended to an image's whole name, so that no input is ever overwritten
-
-
-def find_images(sources: Sequence[Path]) -> dict[str, Path]:
-    """The images, each under the shortest path that tells it from the others."""
-    paths = []
-    for source in sources:
-        if source.is_dir():
-            inside = sorted(p for p in source.rglob("*") if is_image_file(p) and not p.name.endswith(_DRAWN))
-            if not inside:
-                raise UserError(f"{source} holds no images. Give image files, or a folder that has some.")
-            paths += inside
-        elif source.exists():
-            paths.append(source)
-        else:
-            raise UserError(f"{source} does not exist. Check the path.")
-    whole = {Path(os.path.normpath(path.absolute())): path for path in paths}
-    root = os.path.commonpath([path.parent for path in whole])
-    return {path.relative_to(root).as_posix(): given for path, given in whole.items()}
+from vision.inference.pictures import picture
+from vision.inference.sources import Source
+from vision.inference.video import VideoReader, VideoWriter
+from vision.structures import Detections
 
 
-def predict_files(model: Model, images: dict[str, Path], folder: Path, threshold: float | None = None) -> None:
-    """Write detections.json and a drawn copy of each image. Unreadable files are reported after the rest are done."""
-    rows, faults = [], []
+@dataclass
+class Prediction:
+    """One call of `viper-detr predict`. Pictures get a source's whole name and more, so no input is overwritten."""
 
-    def readable() -> Iterator[tuple[str, np.ndarray]]:
-        for name, path in images.items():
+    model: Model
+    folder: Path
+    threshold: float | None = None
+    tile: int | None = None
+    draw: bool = True
+    attention: int | None = None  # the rank of the detection whose attention is drawn
+    _faults: list[str] = field(default_factory=list)
+    _objects: int = 0
+    _scenes: int = 0
+
+    def run(self, sources: Sequence[Source]) -> None:
+        """Unreadable files are reported after the rest are done."""
+        images, videos = ([one for one in sources if one.is_video == kind] for kind in (False, True))
+        with atomic_file(self.folder / "detections.json") as file:
+            file.write(b"[")
+            self._images(images, file)
+            for video in videos:
+                self._video(video, file)
+            file.write(b"]")
+        say(f"Found {self._objects:,} objects in {self._scenes:,} images and frames. The files are in {self.folder}.")
+        if self._faults:
+            raise UserError("\n".join(self._faults))
+
+    def _images(self, sources: Sequence[Source], file: BinaryIO) -> None:
+        def read(source: Source) -> tuple[Source, Scene] | None:
             try:
-                yield name, read_image(path)
+                return source, self.model.read(source.path, source.thermal)
             except UserError as error:
-                faults.append(str(error))
+                self._faults.append(str(error))
+                return None
 
-    to_detect, to_draw = tee(readable())
-    stream, done = model.stream((pixels for _, pixels in to_detect), threshold), 0
-    with progress("Predicting") as update:
-        for done, (found, (name, pixels)) in enumerate(zip(stream, to_draw, strict=True), 1):
-            drawn = folder / f"{name}{_DRAWN}"
-            drawn.parent.mkdir(parents=True, exist_ok=True)
-            draw(pixels, found).save(drawn, quality=90)
-            columns = (
-                found.category_ids.tolist(),
-                found.names,
-                found.scores.tolist(),
-                corners_to_xywh(found.boxes).tolist(),
-            )
-            rows += [
-                {"file_name": name, "category_id": category_id, "name": label, "score": score, "bbox": box}
-                for category_id, label, score, box in zip(*columns, strict=True)
-            ]
-            update(done / len(images), f"{done}/{len(images)} images")
-    if done:
-        write_atomically(folder / "detections.json", json.dumps(rows).encode())
-        say(f"Found {len(rows)} objects in {done} images. The pictures and detections.json are in {folder}.")
-    if faults:
-        raise UserError("\n".join(faults))
+        def save(outcome: tuple[Source, Scene, Detections]) -> tuple[Source, Scene, Detections]:
+            source, scene, found = outcome
+            if self.draw:
+                self._save(picture(scene, found, self.model.cameras.frame), source, "boxes")
+            return outcome
+
+        with progress("Predicting") as update:
+            outcomes = in_order(save, self._detected(filter(None, in_order(read, sources))))
+            for done, (source, scene, found) in enumerate(outcomes, 1):
+                self._record(file, found, file_name=source.name)
+                if self.attention:
+                    self._save_attention(source, scene, found[self.attention - 1 : self.attention])
+                update(done / len(sources), f"{done:,}/{len(sources):,} images")
+
+    def _video(self, source: Source, file: BinaryIO) -> None:
+        video = VideoReader(source.path)
+        if self.model.cameras.use == "both" and not source.thermal:
+            say(f"{source.path} has no thermal partner, so the model sees one camera only.")
+
+        def scenes() -> Iterator[tuple[int, Scene]]:
+            try:
+                for index, pair in enumerate(zip_longest(video, VideoReader(source.thermal) if source.thermal else [])):
+                    if source.thermal and (pair[0] is None or pair[1] is None):
+                        raise UserError(
+                            f"Of {source.path} and {source.thermal}, one ends at frame {index}. Cut them alike."
+                        )
+                    yield index, self.model.read(*pair, quietly=True)
+            except UserError as error:
+                self._faults.append(str(error))
+
+        with (
+            closing(VideoWriter(self._path(source, "boxes.mp4"), video.rate)) as writer,
+            progress(source.path.name) as update,
+        ):
+            for index, scene, found in self._detected(scenes()):
+                self._record(file, found, file_name=source.name, frame=index)
+                if self.draw:
+                    writer.write(np.asarray(picture(scene, found, self.model.cameras.frame)))
+                update(min((index + 1) / max(video.frames, 1), 1), f"{index + 1:,}/{video.frames:,} frames")
+
+    def _detected(self, scenes: Iterator[tuple[Any, Scene]]) -> Iterator[tuple[Any, Scene, Detections]]:
+        waiting: deque[tuple[Any, Scene]] = deque()
+
+        def remembered() -> Iterator[Scene]:
+            for key, scene in scenes:
+                waiting.append((key, scene))
+                yield scene
+
+        for found in self.model.detect(lambda scene: scene, remembered(), self.threshold, tile=self.tile):
+            yield *waiting.popleft(), found
+
+    def _record(self, file: BinaryIO, found: Detections, **where: object) -> None:
+        columns = found.category_ids.tolist(), found.names, found.scores.tolist(), corners_to_xywh(found.boxes).tolist()
+        for category_id, name, score, box in zip(*columns, strict=True):
+            row = {**where, "category_id": category_id, "name": name, "score": score, "bbox": box}
+            file.write(b",\n" * (self._objects > 0) + json.dumps(row).encode())
+            self._objects += 1
+        self._scenes += 1
+
+    def _save_attention(self, source: Source, scene: Scene, chosen: Detections) -> None:
+        from vision.inference.attention import cls_attention, find_vit, query_attention  # matplotlib is slow to import
+
+        if find_vit(self.model):
+            self._save(cls_attention(self.model, scene), source, "cls")
+        if chosen:
+            self._save(query_attention(self.model, scene, chosen), source, "attention")
+        else:
+            say(f"{source.name} has fewer than {self.attention} detections, so it gets no attention picture.")
+
+    def _save(self, image: Image.Image, source: Source, kind: str) -> None:
+        image.save(self._path(source, f"{kind}.jpg"), quality=90)
+
+    def _path(self, source: Source, ending: str) -> Path:
+        path = self.folder / f"{source.name}.{ending}"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path

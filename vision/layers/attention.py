@@ -72,6 +72,11 @@ class MultiHeadAttention(nn.Module):
             mixed = attend(q, k, v, bias, dropout).masked_fill(blind, 0)
         return self.out(rearrange(mixed, "b h n d -> b n (h d)"))
 
+    def chances(self, query: Tensor, key: Tensor) -> Tensor:
+        """The attention itself, [B, heads, queries, keys], which `forward` never forms."""
+        q, k, _ = (rearrange(x, "b n (h d) -> b h n d", d=self.depth) for x in self._project(query, key, key))
+        return (q @ k.mT * self.depth**-0.5).float().softmax(-1)
+
     def _project(self, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, ...]:
         if query is key is value:
             return self.qkv(query).chunk(3, -1)

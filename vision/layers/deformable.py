@@ -57,6 +57,11 @@ class DeformableAttention(nn.Module):
 
     def forward(self, queries: Tensor, boxes: Tensor, memory: Levels) -> Tensor:
         """`boxes` is [B or 1, Q, levels or 1, 4]: cx, cy, w, h in 0..1."""
+        value = self.value(memory.tokens).unflatten(-1, (-1, self.depth))
+        return self.out(deformable_attention(value, memory.shapes, *self.samples(queries, boxes)))
+
+    def samples(self, queries: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
+        """The locations [B, Q, heads, levels, points, 2] that the queries read, and their weights."""
         heads, levels, points = self.layout
         # Both are arranged to give the arithmetic a long last axis: a CPU is several times slower on a short one.
         weights = self.weights(queries).view(-1, levels * points).T.float().softmax(0).T
@@ -69,8 +74,7 @@ class DeformableAttention(nn.Module):
         )
 
         layout = *queries.shape[:2], *self.layout
-        value = self.value(memory.tokens).unflatten(-1, (heads, self.depth))
-        return self.out(deformable_attention(value, memory.shapes, locations.view(*layout, 2), weights.reshape(layout)))
+        return locations.view(*layout, 2), weights.reshape(layout)
 
 
 class DeformableEncoderBlock(nn.Module):

@@ -29,9 +29,9 @@ def train(
     settings = load_config(config, {**(overrides or {}), **paths})
     if os.environ.get("RANK", "0") == "0":  # the other ranks need not see these folders
         if resume:
-            out = folder_to_resume(out, Path(config))
+            out = folder_to_resume(out, Path(config), settings.data.path)
         else:
-            output_folder(out, Path(config).stem, must_be_empty=True)
+            output_folder(out, Path(config).stem, must_be_empty=True, beside=settings.data.path)
         if settings.data.path is not None:
             existing(settings.data.path)
     job = Job(

@@ -14,7 +14,8 @@ from vision.structures import Category
 
 # These say where and how a run is computed, not what it computes.
 _MAY_CHANGE = {
-    *("data.path", "data.workers", "model.backbone.checkpointing"),
+    *("data.path", "data.format", "data.workers", "model.backbone.checkpointing"),
+    *(f"data.{split}.{part}" for split in ("train", "val") for part in ("labels", "images")),
     *(f"train.{key}" for key in ("accumulate", "compile", "device", "precision", "save_minutes")),
 }
 

@@ -77,7 +77,9 @@ def _for_random_weights(config: Config) -> Config:
 
 
 def _open_data(config: Config) -> tuple[list[Category], Split, Split]:
-    dataset = open_dataset(str(config.data.path), splits=["train", "val"], cameras=config.cameras())
+    dataset = open_dataset(
+        str(config.data.path), splits=["train", "val"], cameras=config.cameras(), layout=config.layout()
+    )
     train, val, notes = training_splits(dataset, config.seed, config.data.holdout)
     say(
         f"{config.data.path}: {dataset.format}, {len(dataset.categories)} classes, {len(train)} training images with "

@@ -32,6 +32,7 @@ def picture_predictions(model: Model, val: Split, path: Path) -> None:
     indices = np.unique(np.linspace(0, len(val) - 1, _PICTURED_IMAGES).astype(int)).tolist()
     found = model.detect(lambda index: read_scene(val.files(index), model.cameras, val.size(index)), indices)
     pictures = [
-        draw(read_image(val.path(index), model.cameras.levels), one) for index, one in zip(indices, found, strict=True)
+        draw(read_image(val.path(index), model.cameras.levels), one, most=560)
+        for index, one in zip(indices, found, strict=True)
     ]
     contact_sheet(pictures).save(path, quality=90)

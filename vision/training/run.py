@@ -8,9 +8,6 @@ import torch
 from vision.config import Config
 from vision.console import say
 from vision.cores import usable_cores
-from vision.data.augment import Augmentation
-from vision.data.loader import TrainingBatches
-from vision.data.misalign import Mishaps
 from vision.errors import UserError
 from vision.evaluation.coco import coco_metrics
 from vision.evaluation.matching import Matches
@@ -21,6 +18,7 @@ from vision.hardware import Hardware
 from vision.inference.evaluate import detect_split
 from vision.inference.model import Model
 from vision.team import Team
+from vision.training.batches import training_batches
 from vision.training.clock import Clock, handling_stops
 from vision.training.job import Job, Run
 from vision.training.keeper import Keeper, Validation
@@ -32,7 +30,6 @@ from vision.training.step import Trainer
 from vision.weights.checkpoint import Checkpoint
 
 _MOST_GPU_WORKERS = 8
-_USUAL_MISALIGN = 0.85
 
 
 def run_training(job: Job, team: Team) -> Run:
@@ -56,7 +53,7 @@ def _prepare(job: Job, stack: ExitStack) -> tuple[Plan, Path]:
         return plan_resumed_run(job.config, folder), folder
     if job.resume:
         say(f"{job.out} holds nothing to resume yet, so the run starts from its beginning.")
-    return plan_new_run(job.config), stack.enter_context(claimed(job.out, name, job.resume))
+    return plan_new_run(job.config), stack.enter_context(claimed(job.out, name, job.resume, job.config.data.path))
 
 
 def _train(plan: Plan, folder: Path, started: float, hardware: Hardware, team: Team) -> Keeper:
@@ -74,9 +71,7 @@ def _train(plan: Plan, folder: Path, started: float, hardware: Hardware, team: T
             results, coco_metrics(plan.val, categories, results), Matches.of(plan.val, results).best_threshold()
         )
 
-    batches = TrainingBatches(
-        plan.train, augmentation_of(config), config.seed, config.train.accumulate, start.cameras, team.rank, team.size
-    )
+    batches = training_batches(config, plan.train, team.rank, team.size)
     stream = batches.stream(schedule.orders(), _workers(config, hardware, team), hardware.device.type == "cuda")
     clock = Clock(team, started - schedule.at.now)
     with handling_stops(clock.hear), closing(stream):
@@ -89,16 +84,6 @@ def _train(plan: Plan, folder: Path, started: float, hardware: Hardware, team: T
         say(f"Stopped after step {schedule.at.step} and saved. To go on, run the same command with --resume.")
         raise SystemExit(128 + clock.signal)
     return keeper
-
-
-def augmentation_of(config: Config) -> Augmentation:
-    model, augment, mishaps = config.model, config.augment, None
-    if model.cameras == "both":
-        usual = _USUAL_MISALIGN if model.fusion.name == "deformable" else 0
-        misalign = usual if augment.misalign is None else augment.misalign
-        mishaps = Mishaps(str(model.frame), augment.drop_camera, misalign, augment.misalign_limits)
-    colour = 0 if model.cameras == "thermal" else augment.colour
-    return Augmentation(config.sizing(), augment.flip, augment.scale, augment.crop, colour, mishaps)
 
 
 def _announce(config: Config, folder: Path, hardware: Hardware, team: Team) -> None:

@@ -1,5 +1,6 @@
 """One optimiser step, on one device or as one rank of many."""
 
+import warnings
 from collections import defaultdict
 from contextlib import nullcontext
 from typing import Any
@@ -35,6 +36,8 @@ class Trainer:
         self._trained = [parameter for parameter in detector.parameters() if parameter.requires_grad]
         self._network: Any = detector
         if self.team.joined:
+            # It is about strides of length-1 axes in 1x1 convolutions, which cost nothing.
+            warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
             group = dist.new_group(backend="nccl") if hardware.device.type == "cuda" else None
             self._network = DistributedDataParallel(detector, process_group=group, gradient_as_bucket_view=True)
         if config.compile:

@@ -14,6 +14,7 @@ from vision.data.formats.draft import Box, Draft, Entry, Reading, claimed_size, 
 from vision.data.formats.finder import Finder
 from vision.data.formats.tree import UNSPLIT, Tree, portable, read_text, split_mentioned, split_named
 from vision.errors import UserError, listing
+from vision.limits import within_limit
 from vision.structures import Category
 
 Record = dict[str, Any]
@@ -71,7 +72,7 @@ def _pattern(file: Path) -> str:
 
 def _lists_images(path: Path) -> bool:
     """Decided without parsing, because the file may be huge and its split not wanted."""
-    if not path.stat().st_size:
+    if not within_limit(path).stat().st_size:
         return False
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         return content.find(b'"images"') >= 0 and content.find(b'"file_name"') >= 0
@@ -173,11 +174,12 @@ def _corners(annotation: Record) -> tuple[float, float, float, float]:
 
 
 def _headings(content: Record) -> set[int | str]:
-    """The ids of categories that only head the others. Roboflow adds one, named after the project."""
+    """The ids of unused categories that are no classes: Roboflow's parent of all others, and labelme's background."""
     parents = {str(category.get("supercategory")) for category in content["categories"]}
     headings = {
         loose_id(category["id"])
         for category in content["categories"]
-        if category.get("supercategory") == "none" and str(category["name"]) in parents - {"none"}
+        if (category.get("supercategory") == "none" and str(category["name"]) in parents - {"none"})
+        or category["name"] in ("_background_", "__background__", "__ignore__")
     }
     return headings and headings - {loose_id(annotation["category_id"]) for annotation in content["annotations"]}

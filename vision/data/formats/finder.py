@@ -1,14 +1,16 @@
 """Finds the file that a label means, though its path may come from another machine or be a bare name."""
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
-from vision.data.formats.tree import IMAGE_FOLDERS, Tree, is_companion, shared_depth, split_mentioned
+from vision.data.formats.tree import IMAGE_FOLDERS, Tree, is_companion, portable, shared_depth, split_mentioned
 from vision.errors import UserError
 
 
@@ -46,8 +48,8 @@ class Finder:
     def _match(self, name: Path, source: Path, home: Path, split: str | None) -> tuple[Path | None, _Doubt | None]:
         if (name.is_absolute() or ".." in name.parts) and os.path.isfile(home / name):  # noqa: PTH113 (never raises)
             return Path(os.path.normpath(home / name)), None
-        key = self._key(name.parts)
-        tail = next((key[start:] for start in range(len(key)) if key[start:] in self._by_tail), None)
+        keys = (self._key(spelling.parts) for spelling in _spellings(name))
+        tail = next((key[start:] for key in keys for start in range(len(key)) if key[start:] in self._by_tail), None)
         if tail is None:
             return None, None
         near = self._tree.parts(home)
@@ -67,6 +69,13 @@ class Finder:
         if self._any_suffix and parts:
             parts = (*parts[:-1], parts[-1].rpartition(".")[0])
         return tuple(unicodedata.normalize("NFC", part).lower() for part in parts)  # macOS stores accents apart
+
+
+def _spellings(name: Path) -> Iterator[Path]:
+    """Label Studio writes URLs, and puts eight hex digits before the name of an upload."""
+    yield name
+    yield (name := portable(unquote(name.as_posix()).rpartition("?d=")[2].partition("?")[0]))
+    yield name.parent / re.sub("^[0-9a-f]{8}(-|__)", "", name.name)
 
 
 @cache

@@ -4,12 +4,13 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vision.data.images import is_image_file
 from vision.data.pairs import Pairing
 from vision.errors import UserError
+from vision.limits import within_limit
 from vision.structures import Cameras
 
 UNSPLIT = "all"
@@ -22,6 +23,7 @@ _SPLIT_WORDS = {
     **dict.fromkeys(["test", "testing"], "test"),
     "trainval": "trainval",
 }
+_NAME_LISTS = ("classes.txt", "labels.txt", "names.txt", "_darknet.labels")
 _COMPANION = re.compile(r"thermal|infrared|ir|lwir|depth|masks?|segmentation(class|object)", re.IGNORECASE)
 
 
@@ -46,6 +48,10 @@ def is_companion(folders: Iterable[str]) -> bool:
     return any(_COMPANION.fullmatch(folder) for folder in folders)
 
 
+def is_name_list(file: Path) -> bool:
+    return file.name.lower() in _NAME_LISTS or file.suffix == ".names"
+
+
 def portable(written: str) -> Path:
     """A path as any system may have written it."""
     return Path(written.strip().replace("\\", "/"))
@@ -53,7 +59,7 @@ def portable(written: str) -> Path:
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return within_limit(path).read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
@@ -79,7 +85,7 @@ def walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Pat
     if real in ancestors:
         return
     with os.scandir(folder) as scan:
-        children = sorted((child.name, child.is_dir()) for child in scan)
+        children = sorted((child.name, child.is_dir()) for child in scan if not _is_special(child))
     for name, is_folder in children:
         if name.startswith(".") or name in ("__MACOSX", "lost+found"):
             continue
@@ -87,6 +93,19 @@ def walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Pat
             yield from walk(folder / name, ancestors | {real})
         else:
             yield folder / name
+
+
+def _sorted_out(folder: Path) -> tuple[list[Path], list[Path]]:
+    """Its images, and its other files."""
+    images, others = list[Path](), list[Path]()
+    for file in walk(folder):
+        (images if is_image_file(file) else others).append(file)
+    return images, others
+
+
+def _is_special(child: os.DirEntry[str]) -> bool:
+    """Pipes and devices, which could be read for ever. A broken link stays, to be reported."""
+    return not (child.is_file() or child.is_dir()) and Path(child).exists()
 
 
 @dataclass(frozen=True)
@@ -97,22 +116,24 @@ class Tree:
     others: list[Path]
     pairing: Pairing
     frame: str | None  # the camera that the boxes are drawn on
+    classes: list[str] | None  # if the config names them
+    image_folder: Path | None = None  # if the config says that these images go with the labels `given`
 
     @classmethod
-    def around(cls, given: Path, cameras: Cameras) -> "Tree":
+    def around(cls, given: Path, cameras: Cameras, classes: list[str] | None = None) -> "Tree":
         folder = given if given.is_dir() else given.parent
-        tree = cls._of(given, folder, cameras)
+        tree = cls(given, folder, *_sorted_out(folder), Pairing(cameras.pairing), cameras.frame, classes)
         for above in (folder, folder.parent):  # from annotations/ or labels/train/, the images lie further up
             if not tree.images and above.name.lower() in LABEL_FOLDERS:
-                return cls._of(given, above.parent, cameras)
+                images, others = _sorted_out(above.parent)
+                return replace(tree, root=above.parent, images=images, others=others)
         return tree
 
-    @classmethod
-    def _of(cls, given: Path, root: Path, cameras: Cameras) -> "Tree":
-        tree = cls(given, root, [], [], Pairing(cameras.pairing), cameras.frame)
-        for file in walk(root):
-            (tree.images if is_image_file(file) else tree.others).append(file)
-        return tree
+    def spelt_out(self, labels: Path, images: Path) -> "Tree":
+        """Just these labels and images, and the files that may name the classes."""
+        names = [file for file in self.others if is_name_list(file) or file.name in ("data.yaml", "dataset.yaml")]
+        others = list(dict.fromkeys([*names, *(_sorted_out(labels)[1] if labels.is_dir() else [labels])]))
+        return replace(self, given=labels, images=_sorted_out(images)[0], others=others, image_folder=images)
 
     def files(self, *suffixes: str) -> list[Path]:
         return [file for file in self.others if file.suffix.lower() in suffixes]

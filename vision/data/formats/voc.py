@@ -12,6 +12,7 @@ from vision.data.formats.finder import Finder
 from vision.data.formats.tree import UNSPLIT, Tree, by_folder, portable, read_lines, split_mentioned
 from vision.data.images import is_image_file
 from vision.errors import UserError, listing
+from vision.limits import within_limit
 from vision.structures import Category
 
 SUFFIXES = (".xml",)
@@ -56,7 +57,7 @@ def load(path: Path) -> Element:
 
 def _parse(path: Path) -> Element:
     try:
-        root = ElementTree.fromstring(path.read_bytes())
+        root = ElementTree.fromstring(within_limit(path).read_bytes())
     except DefusedXmlException:
         raise UserError(f"{path} declares XML entities, which are not read. Remove its DOCTYPE.") from None
     except (ParseError, ValueError, LookupError) as error:

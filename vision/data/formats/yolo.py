@@ -13,6 +13,7 @@ from vision.data.formats.tree import (
     Tree,
     by_folder,
     is_companion,
+    is_name_list,
     portable,
     read_lines,
     read_text,
@@ -22,7 +23,6 @@ from vision.data.formats.tree import (
 from vision.data.images import is_image_file
 from vision.errors import UserError, listing
 from vision.structures import Category
-from vision.yaml_file import read_yaml
 
 SUFFIXES = (".yaml", ".yml", ".txt", ".names", ".data")
 
@@ -35,13 +35,13 @@ def find(tree: Tree) -> Reading | None:
     if not label and tree.given.is_dir() and (tree.labels(".json", ".xml") or tree.given != tree.root):
         return None  # a data.yaml or classes.txt often stays behind beside labels of another format
     source = layout.find_settings(tree)
-    origin = source or label or next(filter(layout.is_name_list, tree.others), None)
+    origin = source or label or next(filter(is_name_list, tree.others), None)
     return _Reader(tree, source).reading(origin) if origin else None
 
 
 def _holds_boxes(path: Path) -> bool:
     """Tells label files from READMEs, class names and image lists."""
-    if layout.is_name_list(path):
+    if is_name_list(path):
         return False
     with path.open("rb") as file:
         return bool(_LABEL_LINE.match(file.read(1000).lstrip().split(b"\n")[0]))
@@ -50,9 +50,9 @@ def _holds_boxes(path: Path) -> bool:
 class _Reader:
     def __init__(self, tree: Tree, source: Path | None) -> None:
         self.tree, self.source = tree, source
-        self.settings = read_yaml(source) if source else {}
+        self.settings = layout.read_settings(source) if source else {}
         self.names = layout.class_names(tree, self.settings, source)
-        self.declared = layout.declared_splits(self.settings, source)
+        self.declared = {} if tree.image_folder else layout.declared_splits(self.settings, source)
         self.image_folders = list(by_folder(tree.images))
         self.label_files: dict[Path, dict[str, Path]] = {}  # image folder -> image stem -> label file
         self.outlined: list[str] = []  # the file of each line that was a polygon
@@ -103,7 +103,7 @@ class _Reader:
             stems = {file.stem.lower() for file in folder.iterdir() if is_image_file(file)}
             found = {
                 place: files
-                for place in layout.label_folders(folder)
+                for place in layout.label_folders(folder, self.tree)
                 if (files := [f for f in place.iterdir() if f.suffix.lower() == ".txt" and f.stem.lower() in stems])
             }
             if len(found) > 1:
@@ -145,7 +145,9 @@ class _Reader:
             if not file:
                 bare.append(entry.image)
             elif labelled[file] and (first := labelled[file][0].image) not in twins(entry.image):
-                raise UserError(f"{file} could label {first} or {entry.image}. Rename or remove one.")
+                raise UserError(
+                    f"{file} could label {first} or {entry.image}. Rename one or, if they are a pair, set data.pairing."
+                )
             else:
                 labelled[file].append(entry)
         folders = {file.parent for file in labelled}

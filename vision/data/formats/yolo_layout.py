@@ -12,38 +12,51 @@ from vision.data.formats.tree import (
     LABEL_FOLDERS,
     Tree,
     is_companion,
+    is_name_list,
     portable,
+    read_lines,
     read_text,
     split_mentioned,
     split_named,
 )
 from vision.errors import UserError, listing
-
-_NAME_LISTS = ("classes.txt", "labels.txt", "names.txt", "_darknet.labels")
+from vision.limits import within_limit
+from vision.yaml_file import read_yaml
 
 
 def find_settings(tree: Tree) -> Path | None:
-    """The data.yaml, whatever it is called."""
-    if tree.given.is_file() and tree.given.suffix.lower() in (".yaml", ".yml"):
+    """The data.yaml, whatever it is called, or else Darknet's obj.data."""
+    if tree.given.is_file() and tree.given.suffix.lower() in (".yaml", ".yml", ".data"):
         return tree.given
     files = [
         file
         for file in tree.files(".yaml", ".yml")
-        if file.stem in ("data", "dataset") or re.search(rb"(?m)^\W*(names|nc)\W*:", file.read_bytes())
-    ]
+        if file.stem in ("data", "dataset") or re.search(rb"(?m)^\W*(names|nc)\W*:", within_limit(file).read_bytes())
+    ] or [file for file in tree.files(".data") if _lists_splits(file)]
     top = [file for file in files if len(file.parts) == min(len(other.parts) for other in files)]
     if len(top) > 1:
         raise UserError(f"{listing(top)} could each describe {tree.root}. Give the one that you mean as the dataset.")
     return top[0] if top else None
 
 
-def is_name_list(file: Path) -> bool:
-    return file.name.lower() in _NAME_LISTS or file.suffix == ".names"
+def _lists_splits(file: Path) -> bool:
+    """An obj.data is often left over from a template, with lists that do not exist."""
+    with file.open("rb") as content:
+        if not re.search(rb"(?m)^\W*train\s*=", content.read(1000)):
+            return False
+    return all(locate(place, {}, file) for place in read_settings(file).values())
+
+
+def read_settings(source: Path) -> dict[str, Any]:
+    if source.suffix != ".data":
+        return read_yaml(source)
+    lines = (line.partition("=") for line in read_lines(source))  # Darknet's; its `names` is a path
+    return {key.strip(): value.strip() for key, _, value in lines if split_named(key.strip())}
 
 
 def class_names(tree: Tree, settings: dict[str, Any], source: Path | None) -> dict[int, str]:
     """By index. Empty when no file names the classes."""
-    match settings.get("names"):
+    match tree.classes or settings.get("names"):
         case None:
             names = _listed_names(tree)
         case list(values):
@@ -102,8 +115,10 @@ def locate(written: str, settings: dict[str, Any], source: Path) -> Path | None:
     return literal
 
 
-def label_folders(images: Path) -> list[Path]:
+def label_folders(images: Path, tree: Tree) -> list[Path]:
     """Where the labels of a folder of images may be: in it, below it, or in its mirror under labels/."""
+    if tree.image_folder:
+        return [place for place in [tree.given / images.relative_to(tree.image_folder)] if place.is_dir()]
     places = [images, *_label_folders_in(images)]
     for folder in (images, *images.parents):
         usual = folder.name.lower() in IMAGE_FOLDERS or is_companion([folder.name])

@@ -1,0 +1,116 @@
+import json
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import vision
+from vision.data.images import read_image
+from vision.layers import MultiHeadAttention
+
+
+def write_video(path, frames):
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"MJPG"), 12, frames[0].shape[1::-1])
+    for frame in frames:
+        writer.write(frame[..., ::-1])
+    writer.release()
+
+
+def test_a_video_gives_each_frames_boxes_and_a_damaged_one_loses_nothing_else(cli, trained, blocks, tmp_path):
+    frames = [read_image(blocks / f"val/val{index}.png") for index in range(2, 16, 2)] * 4
+    (tmp_path / "in").mkdir()
+    write_video(tmp_path / "in/clip.avi", frames)
+    (tmp_path / "in/cut.avi").write_bytes((whole := (tmp_path / "in/clip.avi").read_bytes())[: len(whole) // 2])
+    (tmp_path / "in/a.mp4").write_bytes(b"no video")
+    code, printed = cli("predict", trained.best, "in", "--out", "out")
+    assert code == 2 and "a.mp4 cannot be read" in printed and "cut.avi breaks off" in printed
+
+    rows = [row for row in json.loads((tmp_path / "out/detections.json").read_text()) if row["file_name"] == "clip.avi"]
+    for index, expected in enumerate(vision.load(trained.best).predict(frames[:7])):
+        assert any(
+            row["frame"] == index
+            and row["name"] == expected.names[0]
+            and abs(row["bbox"][:2] - expected.boxes[0, :2]).max() < 4
+            for row in rows
+        )
+    drawn = cv2.VideoCapture(str(tmp_path / "out/clip.avi.boxes.mp4"))
+    assert (drawn.get(cv2.CAP_PROP_FRAME_COUNT), drawn.get(cv2.CAP_PROP_FPS)) == (28, 12)
+
+
+def test_paired_videos(cli, trained_on_pairs, pairs, tmp_path):
+    for camera, count in (("visible", 4), ("thermal", 3)):
+        write_video(
+            tmp_path / f"{camera}.avi", [read_image(pairs / f"val/{camera}/val{index}.png") for index in range(count)]
+        )
+    code, printed = cli(
+        "predict", trained_on_pairs.best, "visible.avi", "--thermal", "thermal.avi", "--out", "out", "--no-draw"
+    )
+    assert (
+        code == 2
+        and "one ends at frame 3" in printed
+        and [path.name for path in tmp_path.glob("out/*")] == ["detections.json"]
+    )
+    assert {row["frame"] for row in json.loads((tmp_path / "out/detections.json").read_text())} == {0, 1, 2}
+
+
+def test_a_stream_reads_only_a_little_ahead(trained):
+    taken = []
+    sources = (taken.append(index) or np.zeros((32, 32, 3), np.uint8) for index in range(10**6))
+    next(vision.load(trained.best).stream(sources))
+    assert len(taken) < 100
+
+
+def test_a_briefly_trained_model_shows_its_detections(blocks, tiny, tmp_path):
+    model = vision.load(vision.train("detr_swin", blocks, tmp_path, overrides=tiny | {"train.epochs": 2}).best)
+    images = sorted(blocks.glob("val/*.png"))
+    assert sum(map(len, model.predict(images, 0.4))) < 3 < 10 < sum(map(len, model.predict(images))) < 150
+
+
+def test_detections_convert_for_torchmetrics(trained, blocks):
+    from torchmetrics.detection import MeanAveragePrecision
+
+    labels, model = json.loads((blocks / "val/_annotations.coco.json").read_text()), vision.load(trained.best)
+    metric = MeanAveragePrecision()
+    for image in labels["images"]:
+        own = [one for one in labels["annotations"] if one["image_id"] == image["id"]]
+        boxes = torch.tensor([one["bbox"] for one in own]).view(-1, 2, 2).cumsum(1).flatten(1)
+        truth = {"boxes": boxes, "labels": torch.tensor([one["category_id"] for one in own]).long()}
+        metric.update([model.predict(blocks / "val" / image["file_name"], 0).to_torchmetrics()], [truth])
+    assert metric.compute()["map"].item() == pytest.approx(trained.metrics["AP"], abs=0.03)
+
+
+def test_detections_convert_for_supervision(trained, blocks):
+    pytest.importorskip("supervision")
+    found = vision.load(trained.best).predict(blocks / "val/val4.png")
+    converted = found.to_supervision()
+    assert np.array_equal(converted.xyxy, found.boxes) and converted["class_name"].tolist() == found.names
+    assert len(found[:0].to_supervision()) == 0
+
+
+def test_attention_weights_equal_torchs():
+    torch.manual_seed(0)
+    ours, theirs = MultiHeadAttention(16, 4), torch.nn.MultiheadAttention(16, 4, batch_first=True)
+    theirs.in_proj_weight, theirs.in_proj_bias = ours.qkv.weight, ours.qkv.bias
+    query, key = torch.randn(2, 3, 16), torch.randn(2, 5, 16)
+    torch.testing.assert_close(ours.chances(query, key), theirs(query, key, key, average_attn_weights=False)[1])
+
+
+def test_sampling_points_are_drawn_around_the_chosen_detection(trained, blocks):
+    model, pixels = vision.load(trained.best), read_image(blocks / "val/val4.png")
+    for rank, box in enumerate(model.predict(pixels).boxes[:2], 1):
+        _, columns = np.nonzero((np.asarray(model.attention(pixels, rank)) != pixels).any(2))
+        assert box[0] < np.median(columns) < box[2]
+    with pytest.raises(vision.UserError, match="Only our ViT"):
+        model.cls_attention(pixels)
+
+
+@pytest.mark.parametrize("windows", [1, 3])
+def test_attention_maps_of_the_classic_head_and_of_cls(cli, make_blocks, tiny, tiny_vit, tmp_path, windows):
+    data, settings = make_blocks({1: "red"}), {"model.backbone.name": tiny_vit, "model.backbone.windows": windows}
+    run = vision.train("detr_vit", data, tmp_path / "run", overrides=tiny | settings | {"model.head.name": "classic"})
+    assert cli("predict", run.best, data / "val/val0.png", "--attention", 2, "--threshold", 0, "--out", "out")[0] == 0
+    for kind in ("attention", "cls"):
+        drawn = np.asarray(Image.open(tmp_path / f"out/val0.png.{kind}.jpg"), int)
+        assert drawn.shape == (64, 96, 3) and abs(drawn - read_image(data / "val/val0.png")).mean() > 20

@@ -1,0 +1,108 @@
+"""Export a model to ONNX, and prove that ONNX Runtime gives PyTorch's results."""
+
+import json
+import logging
+import warnings
+from dataclasses import asdict
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vision.atomic import write_atomically
+from vision.boxes import to_corners
+from vision.detr.detector import Detector
+from vision.detr.postprocess import class_scores
+from vision.errors import UserError
+from vision.inference.model import Model, load
+
+_OPSET = 18
+_OUTPUTS = ["boxes", "scores", "labels", "class_scores"]
+_USUAL_IMAGE = (640, 480)
+_TOLERANCE, _MOST_UNLIKE = 2e-3, 0.05
+
+
+class _Deployed(nn.Module):
+    def __init__(self, detector: Detector) -> None:
+        super().__init__()
+        self.detector = detector
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        output = self.detector(images.permute(0, 3, 1, 2).float())
+        chances = class_scores(output)
+        return to_corners(output.boxes).clamp(0, 1), chances.amax(-1), chances.argmax(-1), chances
+
+
+def export(model: str | Path, out: str | Path, image_size: tuple[int, int] | None = None) -> float:
+    """Write `out`, if it passes the check. Returns its median difference from PyTorch.
+
+    The file has one input size. For a model that keeps the aspect, it is that for images of `image_size`.
+    """
+    if Path(out).suffix.lower() != ".onnx":
+        raise UserError(f"{out} does not end in .onnx. Give a name such as model.onnx.")
+    if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
+        raise UserError(f'Exporting needs {", ".join(missing)}. In the project\'s folder, run `pip install ".[onnx]"`.')
+    loaded = load(model, "cpu", "fp32")
+    network, size = _Deployed(loaded.detector).eval(), loaded.sizing.of(*image_size or _USUAL_IMAGE)
+    images = _test_images(size, len(loaded.detector.mean))
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        program = torch.onnx.export(
+            network,
+            (images[:2],),
+            input_names=["images"],
+            output_names=_OUTPUTS,
+            dynamic_shapes=[{0: "batch"}],
+            opset_version=_OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with the paths of this machine
+    program.model.metadata_props["viper_detr"] = json.dumps(_description(loaded, size))
+    content = program.model_proto.SerializeToString()
+    difference = _checked(content, network, images)
+    write_atomically(Path(out), content)
+    return difference
+
+
+def _description(model: Model, size: tuple[int, int]) -> dict[str, object]:
+    return {
+        "categories": [asdict(category) for category in model.categories],
+        "threshold": model.threshold,
+        "width": size[0],
+        "height": size[1],
+        "sizing": asdict(model.sizing),
+        "cameras": asdict(model.cameras),
+    }
+
+
+def _test_images(size: tuple[int, int], channels: int) -> Tensor:
+    """Three, [B, H, W, C], of smooth blobs that both cameras see."""
+    blobs = torch.rand(3, 3, 12, 12, generator=torch.Generator().manual_seed(0))
+    blobs = torch.cat([blobs, blobs.mean(1, keepdim=True)], 1)[:, :channels]
+    return (255 * F.interpolate(blobs, size[::-1], mode="bilinear")).byte().permute(0, 2, 3, 1).contiguous()
+
+
+@torch.no_grad()
+def _checked(content: bytes, network: nn.Module, images: Tensor) -> float:
+    """At batch sizes 1 and 3. Queries are compared as sets, since rounding can swap proposals that nearly tie."""
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    boxes, scores, _, _ = network(images)
+    expected, gaps = torch.cat([boxes, scores[..., None]], -1), []
+    for count in (1, 3):
+        boxes, scores = map(torch.from_numpy, session.run(_OUTPUTS[:2], {"images": images[:count].numpy()}))
+        gaps.append(torch.cdist(torch.cat([boxes, scores[..., None]], -1), expected[:count], p=np.inf).amin(-1))
+    gap = torch.cat(gaps)
+    if (unlike := 1 - (gap < _TOLERANCE).float().mean()) > _MOST_UNLIKE:
+        raise UserError(
+            f"In ONNX Runtime {onnxruntime.__version__}, {unlike:.0%} of the detections differ from PyTorch's, so no "
+            "file was written. Upgrade onnxruntime and onnxscript."
+        )
+    return float(gap.median())
