@@ -10,6 +10,9 @@ for name in (
     "inference",
     "augmentation",
     "large_dataset",
+    "dataset_growth",
+    "scoring",
+    "ranks",
     "accuracy",
 ):
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)

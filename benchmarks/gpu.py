@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from pathlib import Path
 
 import torch
@@ -76,10 +77,17 @@ def main() -> None:
     if not torch.cuda.is_available():
         raise SystemExit("This benchmark needs a CUDA GPU.")
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, transformers {transformers.__version__}")
+    failed = []
     for name in parts:
         started = time.monotonic()
-        (PARTS | EXTRAS)[name]()
+        try:
+            (PARTS | EXTRAS)[name]()
+        except Exception:  # the other parts still have something to tell
+            traceback.print_exc()
+            failed.append(name)
         print(f"-- {name} took {time.monotonic() - started:.0f} s", flush=True)
+    if failed:
+        raise SystemExit(f"Failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

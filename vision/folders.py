@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 from vision.errors import UserError, suggestion
 
 BEST, RESUME = "best.safetensors", "resume.safetensors"
+LABEL_FOLDERS = frozenset({"annotations", "annotation", "anns", "ann", "labels", "label", "xml", "xmls", "json"})
 _SECONDS_TO_LET_GO = 10  # the loader workers of a killed run take up to five to notice
 
 
@@ -22,6 +23,13 @@ def existing(path: str | Path) -> Path:
         siblings = [child.name for child in path.parent.glob("*")]
         raise UserError(f"{path} does not exist.{suggestion(path.name, siblings) or ' Check the path.'}")
     return path
+
+
+def shortest_names(paths: list[Path]) -> list[str]:
+    """Absolute paths, relative to the folder that they share."""
+    inner = [path.relative_to(path.anchor) for path in paths]  # on Windows, two drives share none
+    root = os.path.commonpath([path.parent for path in inner])
+    return [path.relative_to(root).as_posix() for path in inner]
 
 
 def output_folder(
@@ -73,7 +81,9 @@ def claimed(out: str | Path | None, name: str, resume: bool = False, data: str |
     try:
         lock.acquire(timeout=_SECONDS_TO_LET_GO if resume else 0)
     except Timeout:
-        raise UserError(f"Another process is training in {folder}. Stop it, or choose another --out.") from None
+        raise UserError(
+            f"Another process is training in {folder}. Stop it or, if none is, delete {lock.lock_file}."
+        ) from None
     try:
         yield folder
     finally:
@@ -86,4 +96,6 @@ def _runs(data: str | Path | None) -> Path:
         return Path("runs")
     dataset = existing(data).resolve()
     dataset = dataset if dataset.is_dir() else dataset.parent
+    if dataset.name.lower() in LABEL_FOLDERS:
+        dataset = dataset.parent
     return dataset.parent / "runs" if Path.cwd().is_relative_to(dataset) else Path("runs")

@@ -9,6 +9,7 @@ from PIL import Image
 import vision
 from vision.data import image_check
 from vision.data.dataset import training_splits
+from vision.data.to_coco import write_coco
 from vision.structures import Layout
 
 CAT, DOG = ("cat", 10, 5, 30, 20), ("dog", 50, 10, 40, 30)
@@ -109,3 +110,26 @@ def test_a_config_that_spells_out_the_layout_serves_as_the_data(cli, trained, bl
     assert vision.evaluate(vision.load(trained.best, "cpu", "fp32"), "mine.yaml")["AP"] == pytest.approx(
         trained.metrics["AP"], abs=0.02
     )
+
+
+@pytest.mark.parametrize("format", ["voc", "yolo"])
+def test_one_folder_of_labels_may_serve_both_splits(files, format):
+    for stem in "ab":
+        (
+            files.images(f"{stem.upper()}/{stem}.jpg"),
+            files.voc(f"marks/{stem}.xml", [CAT]),
+            files.yolo(f"marks/{stem}.txt", [CAT]),
+        )
+    layout = Layout(format, {"train": ("marks", "A"), "val": ("marks", "B")}, ["cat"])
+    assert files.boxes(layout=layout) == {"train": {"A/a.jpg": [CAT]}, "val": {"B/b.jpg": [CAT]}}
+
+
+def test_results_are_scored_on_one_split_of_a_converted_dataset(files):
+    files.dataset("YOLO", {"train": {"a": [CAT]}, "val": {"b": [CAT]}})
+    write_coco(files.open(), labels := files.root / "whole.json")
+    found = files.text(
+        "found.json", json.dumps([{"file_name": "b.jpg", "category_id": 0, "bbox": CAT[1:], "score": 1}])
+    )
+    assert vision.evaluate_results(found, labels)["AP"] == pytest.approx(1)
+    with pytest.raises(vision.UserError, match="no 'test' split"):
+        vision.evaluate_results(found, labels, "test")

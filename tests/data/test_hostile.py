@@ -44,7 +44,7 @@ def test_random_datasets_survive_every_format_and_the_way_back_to_coco(files, fo
     found = files.boxes()
     assert {name: list(one.values()) for name, one in found.items()} == {"train": train, "val": val}
     write_coco(files.open(), files.root / "whole.json")
-    assert files.boxes("whole.json") == {"all": found["train"] | found["val"]}
+    assert files.boxes("whole.json") == found
 
 
 def mutated(content, rng):

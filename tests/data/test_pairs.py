@@ -129,3 +129,24 @@ def test_deep_thermal_images_keep_their_contrast_despite_faulty_pixels(tmp_path,
     assert (pixels != ramp).sum() == 2 and (pixels[5, 100], pixels[12, 30]) == (255, 0)
     assert read_image(tmp_path / name, (7000, 7510))[0, 200].tolist() == [100] * 3
     assert np.array_equal(read_image(Image.fromarray(values.astype("f4")), grey=True)[..., 0], pixels)
+
+
+def test_a_dataset_beside_this_one_is_not_its_colour_camera(files):
+    for folder in ("thermal", "rgb"):
+        files.images(f"{folder}/images/a.jpg"), files.yolo(f"{folder}/labels/a.txt", [CAT])
+    assert files.open("thermal").splits["all"].files(0) == [files.root / "thermal/images/a.jpg"]
+
+
+def test_an_empty_label_file_is_not_filled_from_the_other_camera(files):
+    for camera, boxes in (("visible", []), ("thermal", [CAT])):
+        files.images(f"{camera}/images/a.jpg"), files.yolo(f"{camera}/labels/a.txt", boxes)
+    assert files.boxes() == {"all": {"visible/images/a.jpg": []}}
+
+
+@pytest.mark.parametrize(
+    ("images", "labels"), [("images/{}/train", "labels/visible/train"), ("images/train/{}", "labels/train")]
+)
+def test_yolo_pairs_under_images(files, images, labels):
+    pair = [f"{images.format(camera)}/a.jpg" for camera in ("visible", "infrared")]
+    files.images(*pair), files.yolo(f"{labels}/a.txt", [CAT]), files.text("classes.txt", "cat")
+    assert inputs(files) == {"train": [pair]} and files.boxes(cameras=BOTH) == {"train": {pair[1]: [CAT]}}

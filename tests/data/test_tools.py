@@ -90,3 +90,47 @@ def test_labelme_converters(files):
 def test_a_tools_own_format_is_refused_with_the_export_to_choose(files, name, content):
     files.images("a.jpg"), files.text(name, content)
     assert name in files.refusal() and "Export the labels as" in files.refusal()
+
+
+def test_a_missing_frame_is_not_replaced_by_its_namesake_in_another_sequence(files):
+    files.images("seq1/1.jpg", "seq2/2.jpg")
+    files.coco("train.json", {"seq1/1.jpg": [CAT]}), files.coco("val.json", {"seq2/1.jpg": [DOG], "seq2/2.jpg": [DOG]})
+    assert "seq2/1.jpg, in val.json, is missing" in files.refusal()
+
+
+def test_a_folder_named_for_the_class_mask_is_no_folder_of_masks(files):
+    for name, box in (("mask/1", CAT), ("no_mask/1", DOG)):
+        files.images(f"{name}.jpg"), files.yolo(f"{name}.txt", [box])
+    files.text("classes.txt", "cat\ndog")
+    assert files.boxes() == {"all": {"mask/1.jpg": [CAT], "no_mask/1.jpg": [DOG]}}
+
+
+@pytest.mark.parametrize("format", ["Pascal VOC", "YOLO"])
+def test_lists_count_when_the_dataset_lies_further_down(files, format):
+    for split, stem in (("train", "a"), ("val", "b")):
+        files.images(f"unpacked/images/{stem}.jpg"), files.text(f"unpacked/{split}.txt", f"{stem}.jpg")
+        files.voc(f"unpacked/labels/{stem}.xml", [CAT]) if format == "Pascal VOC" else files.yolo(
+            f"unpacked/labels/{stem}.txt", [CAT]
+        )
+    assert {split: list(images) for split, images in names(files).items()} == {"train": ["a.jpg"], "val": ["b.jpg"]}
+
+
+def test_darknets_own_list_of_names_counts(files):
+    files.text("obj.data", "train = train.txt\nnames = data/mine.list"), files.text("train.txt", "a.jpg")
+    files.text("mine.list", "cat\ndog"), files.text("coco.names", "person\nbicycle")
+    files.images("a.jpg"), files.yolo("a.txt", [DOG])
+    assert names(files) == {"train": {"a.jpg": [DOG]}}
+
+
+def test_a_data_yaml_kept_apart_from_its_lists(files):
+    (
+        files.text("project/data.yaml", "path: ../set\ntrain: train.txt\nnames: [cat]"),
+        files.text("set/train.txt", "./images/a.jpg"),
+    )
+    files.images("set/images/a.jpg"), files.yolo("set/labels/a.txt", [CAT])
+    assert files.boxes("project/data.yaml") == {"train": {"set/images/a.jpg": [CAT]}}
+
+
+def test_coco_with_its_panoptic_pictures(files):
+    files.dataset("COCO", {"val": {"a": [CAT]}}), files.images("annotations/panoptic_val2017/a.png")
+    assert files.boxes("annotations/instances_val2017.json") == {"val": {"val2017/a.jpg": [CAT]}}

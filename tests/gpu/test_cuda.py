@@ -1,6 +1,7 @@
 """What only a GPU can show. None of it needs a download."""
 
 import json
+import signal
 import subprocess
 import sys
 import warnings
@@ -101,6 +102,27 @@ def test_nccl_trains_on_every_gpu_and_the_run_resumes_on_one(pairs, tiny, tmp_pa
     assert done.returncode == 0, done.stderr
     resumed = vision.train(tmp_path / "config.yaml", resume=True)
     assert resumed.metrics == json.loads((tmp_path / "metrics.json").read_text())
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_a_stopped_run_goes_on_learning(blocks, tiny, tmp_path, monkeypatch, precision):
+    def step(self, *arguments, real=Trainer.train_step):
+        if self.step == 100:
+            signal.raise_signal(signal.SIGTERM)
+        return real(self, *arguments)
+
+    monkeypatch.setattr(Trainer, "train_step", step)
+    settings = tiny | {"train.epochs": 25, "train.precision": precision}
+    with pytest.raises(SystemExit):
+        vision.train("detr_swin", blocks, tmp_path, overrides=settings)
+    assert vision.train("detr_swin", blocks, tmp_path, overrides=settings, resume=True).metrics["AP50"] > 0.85
+
+
+def test_the_compiled_graph_keeps_the_triton_kernel(tiny):
+    graphs, detector = [], build_detector(load_config("detr_swin", tiny).model, 3).cuda()
+    compiled = torch.compile(detector, backend=lambda graph, _: graphs.append(graph.code) or graph, fullgraph=True)
+    compiled(torch.zeros(2, 3, 64, 64, device="cuda"))
+    assert len(graphs) == 1 and "deformable_attention" in graphs[0] and "grid_sample" not in graphs[0]
 
 
 def test_the_advice_on_running_out_of_memory_works(make_blocks, tiny, tmp_path):

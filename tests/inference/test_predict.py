@@ -8,6 +8,8 @@ from PIL import Image
 
 import vision
 from vision.data.images import read_image
+from vision.data.pairs import Pairing
+from vision.inference.sources import find_sources, with_partners
 from vision.layers import MultiHeadAttention
 
 
@@ -114,3 +116,20 @@ def test_attention_maps_of_the_classic_head_and_of_cls(cli, make_blocks, tiny, t
     for kind in ("attention", "cls"):
         drawn = np.asarray(Image.open(tmp_path / f"out/val0.png.{kind}.jpg"), int)
         assert drawn.shape == (64, 96, 3) and abs(drawn - read_image(data / "val/val0.png")).mean() > 20
+
+
+@pytest.mark.parametrize(
+    ("visible", "thermal", "source", "partners"),
+    [
+        ("visible/{}.jpg", "thermal/{}.png", "", "thermal"),
+        ("set/{}/visible/a.jpg", "set/{}/lwir/a.jpg", "set", "set"),
+        ("both/FLIR_{}_RGB.jpg", "both/FLIR_{}_PreviewData.jpeg", "both", "both"),
+        ("a/{}/x.jpg", "b/{}/x.jpg", "a", "b"),
+    ],
+)
+def test_sources_find_their_partners(tmp_path, visible, thermal, source, partners):
+    pairs = [(tmp_path / visible.format(name), tmp_path / thermal.format(name)) for name in "12"]
+    for path in (path for pair in pairs for path in pair):
+        path.parent.mkdir(parents=True, exist_ok=True), path.touch()
+    found, notes = with_partners(find_sources([tmp_path / source]), tmp_path / partners, Pairing())
+    assert [(one.path, one.thermal) for one in found] == pairs and not notes

@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from torch._dynamo.testing import CompileCounter
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
@@ -50,9 +49,10 @@ def test_no_tensor_is_left_on_the_host_and_no_value_is_read(detector, make_targe
 
 def test_the_model_compiles_to_one_graph_for_all_batches(detector, make_targets):
     torch.compiler.reset()
-    compiled = torch.compile(detector, backend=(counter := CompileCounter()), fullgraph=True, dynamic=False)
+    graphs = []
+    compiled = torch.compile(detector, backend=lambda graph, _: graphs.append(graph.code) or graph, fullgraph=True)
     for counts in ([3, 0], [1, 17], [0, 0]):
         images = torch.randint(256, (2, len(detector.mean), 64, 64), dtype=torch.uint8)
         with torch.autocast("cpu"):
             assert compiled(images, detector.noised(make_targets(counts))).boxes.isfinite().all()
-    assert counter.frame_count == 1
+    assert len(graphs) == 1 and "grid_sample" not in graphs[0]

@@ -109,7 +109,7 @@ def test_the_whole_schedule_fits_into_the_minutes(first_step, train_images):
         rates.append(schedule.rate())
         now += 1 if schedule.at.step else first_step
         schedule.advance(now)
-        if schedule.validation_is_due():
+        if schedule.at.validation_is_due:
             now += 25
             schedule.note_validation(now, 0)
             validated.append(now)

@@ -56,7 +56,7 @@ def log(run):
 def test_stopping_and_resuming_changes_no_bit(train, config, settings):
     unbroken = train("unbroken", settings, config=config)
     assert train("broken", settings, 2, config=config) == 143
-    assert train("broken", settings, 7, signal.SIGINT, config=config, resume=True) == 130
+    assert train("broken", settings, 8, signal.SIGINT, config=config, resume=True) == 130  # with a validation due
     resumed = train("broken", settings, config=config, resume=True)
     for name in ("best.safetensors", "resume.safetensors"):
         torch.testing.assert_close(load_file(resumed.folder / name), load_file(unbroken.folder / name), atol=0, rtol=0)

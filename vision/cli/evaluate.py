@@ -35,11 +35,10 @@ def evaluate(
     if results and (shift or drop or tile):
         raise UserError("--shift, --drop and --tile change what a model sees, so they do not apply to --results.")
 
-    from vision.config import is_config
     from vision.console import say
     from vision.evaluation.summary import summary
 
-    alone = existing(data).is_file() and (results or is_config(data))  # then its folder is no dataset's
+    alone = existing(data).is_file() and (results or not _is_labels(data))  # then its folder is no dataset's
     folder = output_folder(out, "evaluate", beside=None if alone else data)
     options: dict[str, Any] = {
         "protocol": protocol,
@@ -55,3 +54,9 @@ def evaluate(
         loaded, options["team"] = vision.load(str(model), device, precision), join_team()
         metrics = vision.evaluate(loaded, data, split, folder, shift=shift, drop=drop, tile=tile, **options)
     say(f"{summary(metrics)}\nThe files are in {folder}.")
+
+
+def _is_labels(file: Path) -> bool:
+    from vision.config import is_config  # pydantic is slow to import
+
+    return not is_config(file)

@@ -15,36 +15,42 @@ _PAIRING_HELP = (
 def choose_cameras(drafts: list[Draft], tree: Tree, cameras: Cameras) -> list[str]:
     """Set each entry's `image` to the one that its boxes are drawn on, and its `inputs`. Returns notes."""
     twins = {entry.image: tree.pairing.twins(entry.image) for draft in drafts for entry in draft.entries if entry.found}
+    if cameras.use == "visible":  # a folder beside the dataset may be another dataset
+        twins = {
+            image: own for image, own in twins.items() if own and all(twin.is_relative_to(tree.root) for twin in own)
+        }
     if not any(twins.values()):
         if cameras.use == "both" and twins:
             raise UserError(f"No image in {tree.root} has a partner: {listing(twins, 3)}. {_PAIRING_HELP}")
         return ["No pairs were found, so the labelled images count as thermal."] if cameras.use == "thermal" else []
 
     seen = ["visible", "thermal"] if cameras.use == "both" else [cameras.use]
-    faults, found = [], set[str]()
+    faults, frames = [], {}
     for draft in drafts:
         scenes: dict[frozenset[Path], Entry] = {}
         for entry in draft.entries:
             if not entry.found:  # reported with the other missing images
                 scenes[frozenset([entry.image, entry.source])] = entry
                 continue
-            own, images = _images_by_camera(entry.image, twins[entry.image], tree)
+            own, images = _images_by_camera(entry.image, twins.get(entry.image, {}), tree)
             frame = cameras.frame or own
             if lacking := {*seen, frame} - images.keys():
                 faults.append(f"{entry.image} has no {lacking.pop()} partner.")
-            elif len(twins[entry.image]) > 1 and {*seen, frame} != {own}:
+            elif len(twins.get(entry.image, {})) > 1 and {*seen, frame} != {own}:
                 faults.append(f"{entry.image} has several partners: {listing(twins[entry.image])}.")
             else:
-                # Both images of a pair may be listed. The one with boxes counts, or else the one that is meant.
+                # Both images of a pair may be listed. The one with labels counts, or else the one that is meant.
                 scene, meant = frozenset(images.values()), own == (cameras.frame or seen[0])
-                if scene not in scenes or (bool(entry.boxes), meant) > (bool(scenes[scene].boxes), False):
+                if scene not in scenes or (entry.labelled, meant) > (scenes[scene].labelled, False):
+                    frames[scene] = frame
                     inputs = tuple(images[camera] for camera in seen)
                     scenes[scene] = entry._replace(image=images[frame], inputs=inputs)
-                    found.add(frame)
         draft.entries = list(scenes.values())
     if faults:
         raise UserError("\n".join([f"{len(faults):,} images cannot be paired:", *faults, _PAIRING_HELP]))
-    return [f"The images come in pairs. Boxes are drawn on the {listing(sorted(found))} ones (model.frame)."]
+    return [
+        f"The images come in pairs. Boxes are drawn on the {listing(sorted(set(frames.values())))} ones (model.frame)."
+    ]
 
 
 def _images_by_camera(image: Path, twins: dict[Path, str], tree: Tree) -> tuple[str, dict[str, Path]]:

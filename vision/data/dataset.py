@@ -9,7 +9,7 @@ from vision.data.assemble import build_split, measure_images, merge_categories
 from vision.data.cameras import choose_cameras
 from vision.data.formats import coco
 from vision.data.formats.draft import Draft, Entry, Reading, collector_paused, tally
-from vision.data.formats.tree import UNSPLIT, split_named
+from vision.data.formats.tree import UNSPLIT, split_mentioned, split_named
 from vision.data.layout import recognise
 from vision.data.records import Dataset, Split
 from vision.errors import UserError, listing
@@ -47,11 +47,16 @@ def open_dataset(
 
 
 @collector_paused()
-def open_annotations(path: Path) -> Dataset:
-    """One COCO file exactly as stated, without its images, which scoring results does not need."""
+def open_annotations(path: Path, split: str | None = None) -> Dataset:
+    """One split of a COCO file, exactly as stated and without its images, which scoring results does not need."""
     draft = coco.read_labels(path)
+    parts = coco.by_split_field(draft) or {split_mentioned(path.parts[-2:]) or UNSPLIT: draft}
+    usual = next(iter(parts)) if len(parts) == 1 else "val"
+    name = (split_named(split) or split) if split else usual
+    if name not in parts:
+        raise UserError(f"{path} has no '{name}' split. Choose from: {listing(parts)}.")
     categories, _ = merge_categories([draft])
-    return Dataset(path.parent, "COCO", categories, {path.stem: build_split(path.stem, draft, categories, None)[0]})
+    return Dataset(path.parent, "COCO", categories, {name: build_split(name, parts[name], categories, None)[0]})
 
 
 def training_splits(dataset: Dataset, seed: int, holdout: float) -> tuple[Split, Split, list[str]]:
@@ -165,5 +170,5 @@ def _without_copies(train: Split, val: Split) -> tuple[Split, list[str]]:
     kept = train.subset(np.flatnonzero(~copied))
     if not copied.any() or kept.ignored.all():
         return train, []
-    names = [train.path(index).name for index in np.flatnonzero(copied)]
+    names = [train.path(index).name for index in np.flatnonzero(copied).tolist()]
     return kept, tally("Training images left out as they are identical to validation images", names)

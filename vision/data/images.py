@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
+from PIL import ExifTags, Image, ImageFile, ImageOps, TiffImagePlugin
 
 from vision.errors import UserError
 
@@ -55,7 +55,7 @@ def checked_size(path: Path) -> tuple[int, int]:
 
 
 @contextmanager
-def _opened(source: str | os.PathLike[str]) -> Iterator[Image.Image]:
+def _opened(source: str | os.PathLike[str]) -> Iterator[ImageFile.ImageFile]:
     try:
         with Image.open(source) as image:
             yield image

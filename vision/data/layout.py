@@ -25,9 +25,12 @@ def recognise(path: Path, cameras: Cameras, layout: Layout) -> tuple[Tree, Readi
     tree = Tree.around(path, cameras, layout.classes)
     if not layout.splits:
         return tree, _reading(tree, layout.format)
+    places = {split: [existing(tree.root / place) for place in both] for split, both in layout.splits.items()}
     readings = {
-        split: _reading(tree.spelt_out(*(existing(tree.root / place) for place in places)), layout.format)
-        for split, places in layout.splits.items()
+        split: _reading(
+            tree.spelt_out(labels, images, [one[1] for one in places.values() if one[1] != images]), layout.format
+        )
+        for split, (labels, images) in places.items()
     }
     formats = listing(dict.fromkeys(reading.format for reading in readings.values()))
     notes = [note for reading in readings.values() for note in reading.notes]

@@ -39,10 +39,10 @@ def describe(dataset: Dataset) -> Iterator[str | Table]:
         np.concatenate([split.labels for split in splits]),
     )
     sides = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1))[labels.argsort()]
-    for category, own, sizes in zip(
+    for category, own, its_sides in zip(
         dataset.categories, counts, np.split(sides, counts.sum(1).cumsum()[:-1]), strict=True
     ):
-        spread = ", ".join(f"{side:.0f}" for side in np.percentile(sizes, [0, 50, 100])) if len(sizes) else ""
+        spread = ", ".join(f"{side:.0f}" for side in np.percentile(its_sides, [0, 50, 100])) if len(its_sides) else ""
         table.add_row(str(category.id), Text(category.name), *(f"{count:,}" for count in own), spread)
     yield table
 

@@ -24,6 +24,7 @@ class Pairing:
         words = "|".join(map(re.escape, sorted(filter(None, self._cameras), key=len, reverse=True)))
         self._word = re.compile(words if rule else f"(?<![a-z])(?:{words})(?![a-z])")
         self._twin_folders: dict[Path, list[Path]] = {}
+        self._listings: dict[Path, dict[str, list[Path]]] = {}
         self._images: dict[Path, dict[str, list[Path]]] = {}
 
     def key(self, name: str) -> str:
@@ -55,9 +56,16 @@ class Pairing:
             key, above = self.key(folder.name), self._twins_of_folder(folder.parent)
             twins = {parent / folder.name for parent in above}
             if self.camera(folder.name):
-                twins |= {child for parent in above for child in parent.glob("*") if self.key(child.name) == key}
+                twins |= {child for parent in above for child in self._children(parent).get(key, [])}
             self._twin_folders[folder] = sorted(twin for twin in twins if os.path.isdir(twin))  # noqa: PTH112 (never raises)
         return self._twin_folders[folder]
+
+    def _children(self, folder: Path) -> dict[str, list[Path]]:
+        if folder not in self._listings:
+            self._listings[folder] = defaultdict(list)
+            for child in folder.glob("*"):
+                self._listings[folder][self.key(child.name)].append(child)
+        return self._listings[folder]
 
     def _images_in(self, folder: Path) -> dict[str, list[Path]]:
         if folder not in self._images:

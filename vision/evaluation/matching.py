@@ -12,6 +12,7 @@ from vision.evaluation.results import Results
 
 _RECALLS = np.linspace(0, 1, 101)
 _RESAMPLES = 200
+_MOST_AT_ONCE = 20_000_000  # resamples times detections of one class, to bound the memory
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,10 @@ class Matches:
         """The middle 95% of the APs of sets of images that are drawn from the split with replacement."""
         count = len(self.split)
         draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
-        aps = self.weighted_ap(draws.astype(np.int32))
+        runs = 1 + _RESAMPLES * np.bincount(self.results.labels).max(initial=0) // _MOST_AT_ONCE
+        aps = np.concatenate(
+            [self.weighted_ap(some) for some in np.array_split(draws.astype(np.int32), min(runs, _RESAMPLES))]
+        )
         if not len(aps := aps[~np.isnan(aps)]):
             return None
         low, high = np.percentile(aps, [2.5, 97.5])

@@ -12,7 +12,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from vision.atomic import write_atomically
-from vision.data.formats.tree import LABEL_FOLDERS
 from vision.data.images import Levels, read_image
 from vision.data.records import Split
 from vision.errors import UserError
@@ -21,6 +20,7 @@ from vision.evaluation.matching import Matches
 from vision.evaluation.mistakes import KINDS, Mistakes
 from vision.evaluation.results import Results
 from vision.evaluation.summary import figure
+from vision.folders import LABEL_FOLDERS
 from vision.structures import USUAL_THRESHOLD, Category
 
 _WORST_IMAGES, _PICTURE_SIDE, _MOST_BOXES = 12, 720, 300

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,11 @@ from vision.data.formats.tree import portable, read_text
 from vision.data.records import Dataset, Split
 from vision.errors import UserError, listing
 from vision.evaluation.results import Results, corners_to_xywh
+from vision.folders import shortest_names
 from vision.structures import Category
 
 _ROWS_AT_ONCE = 10_000
+_KAIST_TEST_IMAGES = 2252
 
 
 @collector_paused()
@@ -32,7 +35,7 @@ def read_results(path: Path, dataset: Dataset, split: Split) -> Results:
 
 
 def write_results(path: Path, results: Results, split: Split, categories: Sequence[Category]) -> None:
-    image_ids, names = split.image_ids.tolist(), [split.path(index).name for index in range(len(split))]
+    image_ids, names = split.image_ids.tolist(), shortest_names([split.path(index) for index in range(len(split))])
     with atomic_file(path) as file:
         file.write(b"[")
         for start in range(0, len(results), _ROWS_AT_ONCE):
@@ -57,8 +60,8 @@ def _from_json(text: str, path: Path, dataset: Dataset, split: Split) -> tuple[n
         rows = from_json(text)
     except ValueError as error:
         raise UserError(f"{path} is not valid JSON ({error}). Correct it there, or write it again.") from None
-    rows = rows.get("annotations") if isinstance(rows, dict) else rows
     try:
+        rows = rows["annotations"] if isinstance(rows, dict) else rows
         # Only COCO labels give their images ids that another tool could know.
         by_name = bool(rows) and "file_name" in rows[0] and (dataset.format != "COCO" or "image_id" not in rows[0])
         images, classes = (
@@ -67,7 +70,7 @@ def _from_json(text: str, path: Path, dataset: Dataset, split: Split) -> tuple[n
         boxes = np.array([row["bbox"] for row in rows], np.float64).reshape(len(rows), 4)
         scores = np.array([row["score"] for row in rows], np.float64).reshape(len(rows))
         image_of = _by_name(split) if by_name else _by_id(split, stems=dataset.format != "COCO")
-        label_of = {category.id: label for label, category in enumerate(dataset.categories)}
+        label_of: dict[int | str, int] = {category.id: label for label, category in enumerate(dataset.categories)}
         return (
             _indices(images, image_of, path, "images"),
             _indices(
@@ -77,7 +80,7 @@ def _from_json(text: str, path: Path, dataset: Dataset, split: Split) -> tuple[n
             scores,
         )
     except (KeyError, TypeError, ValueError, OverflowError) as error:
-        cause = f"a detection lacks {error}" if isinstance(error, KeyError) else error
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise UserError(
             f"{path} is not a list of COCO results ({cause}). Each needs image_id, category_id, score and "
             "bbox as [x, y, width, height]."
@@ -98,6 +101,8 @@ def _from_lines(text: str, path: Path, dataset: Dataset, split: Split) -> tuple[
             rows.append((image, x, y, width, height, score))
     if len(labels := np.unique(split.labels)) != 1:
         raise UserError(f"{path} names no classes, but the labels have {len(labels)}. Give COCO results instead.")
+    if dataset.format != "COCO" and len(split) != _KAIST_TEST_IMAGES:
+        raise UserError(f"{path} numbers KAIST's {_KAIST_TEST_IMAGES:,} test images, but the split has {len(split):,}.")
     table, ids = np.array(rows).reshape(-1, 6), split.image_ids.tolist()
     numbers = {key + 1: index for index, key in enumerate(ids)} if 0 in ids else {i + 1: i for i in range(len(ids))}
     images = _indices(table[:, 0].tolist(), numbers.get, path, "images")
@@ -113,13 +118,12 @@ def _by_id(split: Split, stems: bool) -> Callable[[Any], int | None]:
 def _by_name(split: Split) -> Callable[[Any], int | None]:
     """A name with folders matches on its longest end that tells one image from the others."""
     parts = [split.path(index).parts for index in range(len(split))]
-    tails = [_unique([own[-depth:] for own in parts]) for depth in (3, 2, 1)]
+    tails = cache(lambda depth: _unique([own[-depth:] for own in parts]))
 
     def find(name: Any) -> int | None:
         given = portable(str(name)).parts
-        return next(
-            (tail[given[-depth:]] for depth, tail in zip((3, 2, 1), tails, strict=True) if given[-depth:] in tail), None
-        )
+        ends = (given[start:] for start in range(len(given)))
+        return next((tails(len(end))[end] for end in ends if end in tails(len(end))), None)
 
     return find
 

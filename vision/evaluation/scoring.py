@@ -1,7 +1,7 @@
 """From detections on a split to metrics and their files, whether a model or a results file gave them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,7 @@ from vision.evaluation.results import Results
 from vision.evaluation.results_file import read_results
 from vision.evaluation.summary import write_metrics
 from vision.folders import existing, output_folder
-from vision.structures import Cameras, Category, Layout
+from vision.structures import Cameras, Category
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def evaluate_results(
     scoring, folder = Scoring(protocol, max_detections, engine), out and output_folder(out, "evaluate")
     file, data = existing(results), existing(data)
     if data.suffix.lower() == ".json" and data.is_file():
-        dataset = open_annotations(data)
+        dataset = open_annotations(data, split)
         (chosen,) = dataset.splits.values()
     else:
         dataset, chosen = open_split(data, split)
@@ -72,10 +72,15 @@ def evaluate_results(
     return metrics
 
 
-def open_split(
-    data: str | Path, split: str | None, cameras: Cameras | None = None, layout: Layout | None = None
-) -> tuple[Dataset, Split]:
-    """By default the validation split, or the only one that there is."""
+def open_split(data: str | Path, split: str | None, cameras: Cameras | None = None) -> tuple[Dataset, Split]:
+    """By default the validation split, or the only one that there is. `data` may be a config that names the dataset."""
+    from vision.config import is_config, load_config  # pydantic is slow to import
+
+    layout = None
+    if is_config(existing(data)):
+        config = load_config(data)
+        data, layout = config.data_path(data), config.layout()
+        cameras = replace(cameras, pairing=config.data.pairing) if cameras else config.cameras()
     dataset = open_dataset(data, splits=[split or VAL_OR_ONLY], cameras=cameras, layout=layout)
     name, chosen = next(iter(dataset.splits.items()))
     if name == UNSPLIT and split not in (None, UNSPLIT):

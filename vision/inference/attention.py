@@ -49,7 +49,8 @@ def cls_attention(model: "Model", scene: Scene) -> Image.Image:
     """How the CLS token attends to the patches in the last block, averaged over the heads."""
     if not (vit := find_vit(model)):
         raise UserError("Only our ViT has a CLS token, and this model has another backbone.")
-    with _inputs_of(vit.embedding) as images, _inputs_of(attention := vit.blocks[-1].attention) as calls:
+    attention: Any = vit.blocks[-1].attention
+    with _inputs_of(vit.embedding) as images, _inputs_of(attention) as calls:
         model.run([model.resized(scene)])
     tokens, n = calls[0][0], vit.windows
     rows, columns = (side // vit.embedding.patch for side in images[0][0].shape[2:])

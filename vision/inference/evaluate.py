@@ -7,10 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from vision.config import is_config, load_config
 from vision.console import progress, say
 from vision.data.misalign import CHANNELS, moved, other_camera, placement
-from vision.data.records import Dataset, Split
+from vision.data.records import Split
 from vision.data.scenes import Scene, read_scene
 from vision.errors import UserError, listing
 from vision.evaluation.coco import USUAL_CAP, Metrics, mean_of
@@ -19,9 +18,9 @@ from vision.evaluation.results import Results
 from vision.evaluation.results_file import write_results
 from vision.evaluation.scoring import Scoring, open_split
 from vision.evaluation.summary import write_metrics
-from vision.folders import existing, output_folder
+from vision.folders import output_folder
 from vision.inference.model import Model, load
-from vision.structures import Cameras, Category
+from vision.structures import Category
 from vision.team import Team
 
 Change = Callable[[Scene], Scene]
@@ -51,7 +50,7 @@ def evaluate(
     scoring, folder = Scoring(protocol, max_detections, engine), out and output_folder(out, "evaluate")
     model, team = model if isinstance(model, Model) else load(model), team or Team()
     changes = _changes(model, shift, drop)
-    dataset, chosen = team.from_leader(partial(_open, data, split, model.cameras))
+    dataset, chosen = team.from_leader(partial(open_split, data, split, model.cameras))
     _compare_classes(model, dataset.categories, chosen)
 
     runs = [detect_split(model, chosen, dataset.categories, team, change, tile) for change in changes]
@@ -97,13 +96,6 @@ def detect_split(
             parts.append(Results(np.full(len(found), index), labels, found.boxes, found.scores)[labels >= 0])
             update((index + 1) / len(split), f"{index + 1}/{len(split)} images")
     return Results.joined(team.gathered(Results.joined(parts)))
-
-
-def _open(data: str | Path, split: str | None, cameras: Cameras) -> tuple[Dataset, Split]:
-    if not is_config(existing(data)):
-        return open_split(data, split, cameras)
-    config = load_config(data)
-    return open_split(config.data_path(data), split, replace(cameras, pairing=config.data.pairing), config.layout())
 
 
 def _changes(model: Model, shift: float, drop: str | None) -> list[Change]:

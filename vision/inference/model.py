@@ -67,10 +67,10 @@ class Model:
     @overload
     def predict(
         self,
-        source: Sequence[Source],
+        source: list[Any],
         threshold: float | None = None,
         *,
-        thermal: Sequence[Source] | None = None,
+        thermal: list[Any] | None = None,
         tile: int | None = None,
     ) -> list[Detections]: ...
     def predict(

@@ -53,8 +53,12 @@ class Prediction:
             raise UserError("\n".join(self._faults))
 
     def _images(self, sources: Sequence[Source], file: BinaryIO) -> None:
+        needs_thermal = self.model.cameras.use == "thermal" and any(source.thermal for source in sources)
+
         def read(source: Source) -> tuple[Source, Scene] | None:
             try:
+                if needs_thermal and not source.thermal:
+                    raise UserError(f"{source.path} has no thermal partner, and the model sees nothing else.")
                 return source, self.model.read(source.path, source.thermal)
             except UserError as error:
                 self._faults.append(str(error))
@@ -69,7 +73,7 @@ class Prediction:
         with progress("Predicting") as update:
             outcomes = in_order(save, self._detected(filter(None, in_order(read, sources))))
             for done, (source, scene, found) in enumerate(outcomes, 1):
-                self._record(file, found, file_name=source.name)
+                self._record(file, found, source)
                 if self.attention:
                     self._save_attention(source, scene, found[self.attention - 1 : self.attention])
                 update(done / len(sources), f"{done:,}/{len(sources):,} images")
@@ -95,7 +99,7 @@ class Prediction:
             progress(source.path.name) as update,
         ):
             for index, scene, found in self._detected(scenes()):
-                self._record(file, found, file_name=source.name, frame=index)
+                self._record(file, found, source, frame=index)
                 if self.draw:
                     writer.write(np.asarray(picture(scene, found, self.model.cameras.frame)))
                 update(min((index + 1) / max(video.frames, 1), 1), f"{index + 1:,}/{video.frames:,} frames")
@@ -111,10 +115,19 @@ class Prediction:
         for found in self.model.detect(lambda scene: scene, remembered(), self.threshold, tile=self.tile):
             yield *waiting.popleft(), found
 
-    def _record(self, file: BinaryIO, found: Detections, **where: object) -> None:
+    def _record(self, file: BinaryIO, found: Detections, source: Source, **where: object) -> None:
+        if (cameras := self.model.cameras).use != "visible":  # in whose pixels the boxes are
+            where["camera"] = "thermal" if cameras.use == "thermal" else cameras.frame if source.thermal else "visible"
         columns = found.category_ids.tolist(), found.names, found.scores.tolist(), corners_to_xywh(found.boxes).tolist()
         for category_id, name, score, box in zip(*columns, strict=True):
-            row = {**where, "category_id": category_id, "name": name, "score": score, "bbox": box}
+            row = {
+                "file_name": source.name,
+                **where,
+                "category_id": category_id,
+                "name": name,
+                "score": score,
+                "bbox": box,
+            }
             file.write(b",\n" * (self._objects > 0) + json.dumps(row).encode())
             self._objects += 1
         self._scenes += 1

@@ -1,6 +1,5 @@
 """The files that `predict` is given: images and videos, each with its thermal partner if there is one."""
 
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from vision.data.formats.tree import walk
 from vision.data.images import is_image_file
 from vision.data.pairs import Pairing
 from vision.errors import UserError, listing
-from vision.folders import existing
+from vision.folders import existing, shortest_names
 
 VIDEO_SUFFIXES = frozenset({".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv"})
 _OUR_OWN = (".boxes", ".attention", ".cls")  # pictures from an earlier call, as in photo.jpg.boxes.jpg
@@ -29,9 +28,7 @@ class Source:
 
 def find_sources(given: Sequence[Path]) -> list[Source]:
     paths = list(dict.fromkeys(file for path in given for file in _files(existing(path))))
-    # Without their drives, which on Windows have no common path.
-    root = os.path.commonpath([path.parent.relative_to(path.anchor) for path in paths])
-    return [Source(path.relative_to(path.anchor).relative_to(root).as_posix(), path) for path in paths]
+    return list(map(Source, shortest_names(paths), paths))
 
 
 def with_partners(sources: list[Source], thermal: Path, pairing: Pairing) -> tuple[list[Source], list[str]]:
@@ -41,19 +38,21 @@ def with_partners(sources: list[Source], thermal: Path, pairing: Pairing) -> tup
         if len(sources) > 1:
             raise UserError(f"{thermal} is one file, but there are {len(sources)} sources. Give a folder of partners.")
         return [Source(sources[0].name, sources[0].path, thermal)], []
-    if thermal in {source.path.parent for source in sources}:  # both cameras in one folder
-        files = [file for file in files if pairing.camera(file.name) == "thermal"]
-    partners, taken = defaultdict(list), set(files)
-    for file in files:
-        partners[pairing.key(file.stem)].append(file)
+    # The folder may hold the colour images too.
+    named = {file: file.relative_to(thermal).as_posix() for file in files}
+    taken = {file for file, name in named.items() if pairing.camera(name) != "visible"}
+    by_stem = defaultdict(list)
+    for file in sorted(taken):
+        by_stem[pairing.key(file.stem)].append(file)
+
+    def folders(name: str) -> list[str]:
+        return [key for folder in name.split("/")[:-1] if (key := pairing.key(folder))]
 
     paired = []
     for source in (source for source in sources if source.path not in taken):
-        found = partners[pairing.key(source.path.stem)]
-        own = pairing.key(Path(source.name).parent.as_posix())
-        found = [file for file in found if pairing.key(file.parent.relative_to(thermal).as_posix()) == own] or (
-            found if own == "." else []
-        )
+        found, own = by_stem[pairing.key(source.path.stem)], folders(source.name)
+        if own or len(found) > 1:
+            found = [file for file in found if folders(named[file])[-len(own) :] == own] or found * (not own)
         if len(found) > 1:
             raise UserError(f"{source.path} could be paired with each of {listing(found)}. Keep one of them.")
         paired.append(Source(source.name, source.path, *found))

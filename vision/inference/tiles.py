@@ -69,14 +69,18 @@ def _slivers(boxes: np.ndarray, cut: np.ndarray, tiles: np.ndarray, margin: floa
 def _joined(found: Detections, cut: np.ndarray, owners: np.ndarray, limits: np.ndarray) -> Detections:
     """Two views show one object if its two boxes agree in the area that both see. Nothing is joined within a view."""
     boxes, free, kept = found.boxes, np.ones(len(found), bool), []
+    members = [np.flatnonzero(owners == owner) for owner in range(len(limits))]
     for row in range(len(found)):  # best first
         if not free[row]:
             continue
         kept.append(row)
-        view, others = limits[owners[row]].copy(), free & (found.category_ids == found.category_ids[row])
-        others &= owners != owners[row]
+        view, unasked = limits[owners[row]].copy(), np.arange(len(limits)) != owners[row]
         free[row] = False
-        while len(near := np.flatnonzero(others & _meet(boxes, boxes[row]))):
+        while len(views := np.flatnonzero(unasked & _meet(limits, boxes[row]))):
+            near = np.concatenate([members[owner] for owner in views])
+            near = near[free[near] & (found.category_ids[near] == found.category_ids[row])]
+            if not len(near := near[_meet(boxes[near], boxes[row])]):
+                break
             agreement = _agreement(boxes[row], boxes[near], _intersection(view, limits[owners[near]]))
             if agreement.max() < _SAME:
                 break
@@ -87,8 +91,7 @@ def _joined(found: Detections, cut: np.ndarray, owners: np.ndarray, limits: np.n
                 limits[owners[twin], further],
                 cut[twin, further],
             )
-            free[twin] = False
-            others &= owners != owners[twin]
+            free[twin] = unasked[owners[twin]] = False
     return found[np.array(kept, np.int64)]
 
 

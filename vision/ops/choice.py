@@ -23,9 +23,15 @@ def kernels(op: str, tensor: Tensor) -> Any:
 
 
 def has_kernel(op: str, tensor: Tensor) -> bool:
-    if torch.compiler.is_exporting() or torch.jit.is_tracing():
+    if _is_exporting() or torch.jit.is_tracing():
         return False
     return tensor.device.type == "cpu" or (tensor.is_cuda and triton_works(op, tensor.device, tensor.dtype))
+
+
+@torch.compiler.assume_constant_result
+def _is_exporting() -> bool:
+    """Asked outside the trace, where older versions of torch.compile answer True."""
+    return torch.compiler.is_exporting()
 
 
 @torch.compiler.assume_constant_result

@@ -33,7 +33,11 @@ def window_attention(qkv: Tensor, outside: Tensor, bias: Tensor, side: int, shif
 
 def trial(rng: torch.Generator) -> Trial:
     inputs = [torch.randn(shape, generator=rng) for shape in ((2, 9, 8, 192), (192,), (2, 49, 49))]
-    return lambda *one: _forward(*one, 7, 3), lambda *one: window_attention_reference(*one, side=7, shift=3), inputs
+    return (
+        functools.partial(_forward, side=7, shift=3),
+        functools.partial(window_attention_reference, side=7, shift=3),
+        inputs,
+    )
 
 
 def window_attention_reference(qkv: Tensor, outside: Tensor, bias: Tensor, side: int, shift: int) -> Tensor:

@@ -27,7 +27,8 @@ class Validation:
 class Keeper:
     def __init__(self, folder: Path, plan: Plan, trainer: Trainer, schedule: Schedule) -> None:
         self.folder, self.plan, self.trainer, self.schedule = folder, plan, trainer, schedule
-        self.best, self.best_results = plan.best, None
+        self.best = plan.best
+        self.best_results: Results | None = None
         self.writes = trainer.team.leads
         if self.writes:
             if not plan.start.training:  # first, so that a run that is killed from here on can be resumed

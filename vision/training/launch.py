@@ -9,6 +9,7 @@ import threading
 import time
 import traceback
 from pathlib import Path
+from typing import Any
 
 from vision.cores import usable_cores
 from vision.errors import UserError
@@ -46,6 +47,7 @@ def work() -> None:
     """The life of one rank."""
     scratch, rank = Path(sys.argv[1]), os.environ["RANK"]
     threading.Thread(target=_end_with_the_launcher, daemon=True).start()
+    outcome: dict[str, Any]
     try:
         from vision.team import join_team
         from vision.training.run import run_training
@@ -88,11 +90,13 @@ def _outcome(scratch: Path, codes: list[int | None]) -> Run:
                 f"Rank {rank} was killed by signal {-code}, perhaps for lack of memory. Go on with --resume."
             )
     reports = sorted(scratch.glob("failed-*" if any(codes) else "done-*"))
-    match json.loads(reports[0].read_text()) if reports else {"failure": f"The ranks ended with the codes {codes}."}:
+    if not reports:
+        raise RuntimeError(f"The ranks ended with the codes {codes}.")
+    match json.loads(reports[0].read_text()):
         case {"mistake": message}:
             raise UserError(message)
-        case {"stop": code}:
-            raise SystemExit(code)
+        case {"stop": status}:
+            raise SystemExit(status)
         case {"failure": message}:
             raise RuntimeError(message)
         case outcome:

@@ -1,6 +1,6 @@
 """The training loop."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 
 from vision.console import progress, say
 from vision.data.loader import Batch
@@ -12,7 +12,7 @@ from vision.training.step import Trainer
 
 def fit(
     trainer: Trainer,
-    batches: Iterable[list[Batch]],
+    batches: Iterator[list[Batch]],
     schedule: Schedule,
     validate: Callable[[], Validation],
     keeper: Keeper,
@@ -21,21 +21,19 @@ def fit(
     """Train until the schedule ends or a signal comes. Every rank runs this, and takes the same turns."""
     journal = keeper.journal
     with progress("Training", schedule.done) as update:
-        for parts in batches:
-            rate = schedule.rate()
-            losses = trainer.train_step(parts, rate)
-            schedule.advance(clock.read())
-            journal.add_step(losses, rate * trainer.config.lr)
-            update(schedule.done, f"epoch {schedule.epoch:.1f}  loss {journal.recent_loss():.2f}")
-
-            if schedule.validation_is_due():
+        while not (schedule.finished or clock.signal):
+            if schedule.at.validation_is_due:
                 validation = validate()
                 is_best = keeper.keep_if_best(validation)
                 schedule.note_validation(clock.read(), validation.metrics["AP"] or 0)
                 journal.add_validation(validation.metrics, is_best)
+            else:
+                rate = schedule.rate()
+                losses = trainer.train_step(next(batches), rate)
+                schedule.advance(clock.read())
+                journal.add_step(losses, rate * trainer.config.lr)
+                update(schedule.done, f"epoch {schedule.epoch:.1f}  loss {journal.recent_loss():.2f}")
             if clock.signal or schedule.save_is_due():
                 keeper.save_state()
-            if clock.signal or schedule.finished:
-                break
     if schedule.finished and schedule.done < 1:
         say(f"Stopping early: AP has not risen in {schedule.at.stale} validations (train.patience).")

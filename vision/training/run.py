@@ -8,7 +8,7 @@ import torch
 from vision.config import Config
 from vision.console import say
 from vision.cores import usable_cores
-from vision.errors import UserError
+from vision.errors import UserError, listing
 from vision.evaluation.coco import coco_metrics
 from vision.evaluation.matching import Matches
 from vision.evaluation.report import write_report
@@ -33,9 +33,10 @@ _MOST_GPU_WORKERS = 8
 
 
 def run_training(job: Job, team: Team) -> Run:
-    hardware = Hardware.choose(job.config.train.device, job.config.train.precision)
+    _hardware(job.config, team)  # a mistake in it shows before any folder is made
     with ExitStack() as stack:
         plan, folder = team.from_leader(lambda: _prepare(job, stack))
+        hardware = _hardware(plan.config, team)
         try:
             keeper = _train(plan, folder, job.started, hardware, team)
         except torch.OutOfMemoryError:
@@ -43,6 +44,15 @@ def run_training(job: Job, team: Team) -> Run:
         if team.leads:
             _wrap_up(plan, keeper, job.source)
     return Run(folder, keeper.best)
+
+
+def _hardware(config: Config, team: Team) -> Hardware:
+    hardware = Hardware.choose(config.train.device, config.train.precision)
+    if len(kinds := set(team.gathered(f"{hardware.device.type} in {hardware.precision}"))) > 1:
+        raise UserError(
+            f"The ranks would mix {listing(sorted(kinds))}. Set train.device and train.precision to suit all."
+        )
+    return hardware
 
 
 def _prepare(job: Job, stack: ExitStack) -> tuple[Plan, Path]:
@@ -77,8 +87,7 @@ def _train(plan: Plan, folder: Path, started: float, hardware: Hardware, team: T
     with handling_stops(clock.hear), closing(stream):
         keeper = Keeper(folder, plan, trainer, schedule)
         with closing(keeper.journal):
-            if not schedule.finished:
-                fit(trainer, stream, schedule, validate, keeper, clock)
+            fit(trainer, stream, schedule, validate, keeper, clock)
         team.finish()  # no rank leaves before the leader has saved
     if not schedule.finished:
         say(f"Stopped after step {schedule.at.step} and saved. To go on, run the same command with --resume.")
@@ -103,12 +112,12 @@ def _workers(config: Config, hardware: Hardware, team: Team) -> int:
 
 
 def _memory_advice(config: Config, team: Team) -> str:
-    """The next remedy that leaves the result as it is, while there is one."""
+    """The next remedy with which the run can go on, while there is one."""
     own = -(-config.train.batch_size // team.size)
     if config.train.accumulate < own:
-        return f"Run again with --resume train.accumulate={min(2 * config.train.accumulate, own)}, for the same result."
+        return f"Run again with --resume train.accumulate={min(2 * config.train.accumulate, own)}, which keeps the batch size."
     if not config.model.backbone.checkpointing:
-        return "Run again with --resume model.backbone.checkpointing=true, for the same result."
+        return "Run again with --resume model.backbone.checkpointing=true, which only costs time."
     return f"One image does not fit. Start a new run with a data.size under {config.data.size}, or a smaller backbone."
 
 

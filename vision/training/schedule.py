@@ -23,6 +23,7 @@ class Position:
     time_done: float = 0.0  # the share of the minutes that is used up
     first_step_end: float = 0.0
     step_end: float = 0.0
+    validation_is_due: bool = False
     validation_end: float = 0.0  # 0 before the first
     validation_seconds: float = 0.0
     saved: float = 0.0
@@ -50,7 +51,7 @@ class Schedule:
 
     @property
     def finished(self) -> bool:
-        return self.done >= 1 or self.at.stale == self.config.train.patience
+        return (self.done >= 1 and not self.at.validation_is_due) or self.at.stale == self.config.train.patience
 
     def advance(self, now: float) -> None:
         """Count a finished step."""
@@ -63,8 +64,9 @@ class Schedule:
             at.validation_seconds = min(per_image * self.val_images, self._budget) / 2
         spent, left, at.step_end = now - at.step_end, self._seconds_left(), now
         at.time_done = 1 - (1 - at.time_done) * (1 - spent / (spent + left)) if left > 0 else 1
+        at.validation_is_due = self._wants_validation()
 
-    def validation_is_due(self) -> bool:
+    def _wants_validation(self) -> bool:
         if self.done >= 1:
             return True
         if self._seconds_left() < 3 * self.at.validation_seconds:  # the last one is near
@@ -78,6 +80,7 @@ class Schedule:
         """Call it when the validation after the latest step has ended."""
         at = self.at
         at.now, at.validation_end, at.validation_seconds = now, now, now - at.step_end
+        at.validation_is_due = False
         at.stale, at.record = 0 if ap > at.record or at.record == 0 else at.stale + 1, max(ap, at.record)
 
     def save_is_due(self) -> bool:

@@ -55,13 +55,14 @@ class Trainer:
         if not self._skips:
             for optimiser in self.optimisers:
                 scale_rates(optimiser, rate)
-                self.scaler.step(optimiser)
+                optimiser.step()
             self.average.update(self.step)
         elif self._skips >= _MOST_SKIPS_IN_A_ROW:
             names = self.team.gathered([name for part in parts if not part.filler for name in part.names])
             raise UserError(
                 f"The gradients were not finite for {self._skips} steps in a row, up to step {self.step} on "
-                f"{listing(name for own in names for name in own)}. Lower train.lr, or set train.precision=fp32."
+                f"{listing(name for own in names for name in own)}. "
+                "Add --resume train.precision=fp32, or start a new run with a lower train.lr."
             )
         self.scaler.update()
         for optimiser in self.optimisers:

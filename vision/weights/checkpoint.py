@@ -32,7 +32,9 @@ class Checkpoint:
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
         description, tensors = read_model_file(path)
-        cameras = {key: tuple(one) if isinstance(one, list) else one for key, one in description["cameras"].items()}
+        cameras: dict[str, Any] = {
+            key: tuple(one) if isinstance(one, list) else one for key, one in description["cameras"].items()
+        }
         return cls(
             ModelConfig.model_validate(description["model"]),
             description["backbone"],

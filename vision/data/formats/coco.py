@@ -41,7 +41,19 @@ def find(tree: Tree) -> Reading | None:
             )
         return _read(by_split[split][0], split, tree, finder())
 
+    if len(files) == 1 and _mentions(files[0], b'"split"') and len(parts := by_split_field(read(*by_split))) > 1:
+        return Reading("COCO", files[0], {split: partial(parts.__getitem__, split) for split in parts})
     return Reading("COCO", files[0], {split: partial(read, split) for split in by_split})
+
+
+def by_split_field(draft: Draft) -> dict[str, Draft]:
+    """By each image's `split`, which check_data writes. Empty unless every image has one."""
+    parts: dict[str, Draft] = {}
+    for entry in draft.entries:
+        if not entry.split:
+            return {}
+        parts.setdefault(entry.split, Draft(draft.categories, [], list(draft.notes))).entries.append(entry)
+    return parts
 
 
 def load(path: Path) -> Record:
@@ -62,7 +74,7 @@ def load(path: Path) -> Record:
 def _annotation_files(files: list[Path]) -> list[Path]:
     files = [file for file in files if not file.name.startswith(_OTHER_TASKS)] or files
     # A damaged val.json beside a sound train.json must be reported, not overlooked.
-    patterns = {_pattern(file) for file in files if _lists_images(file)}
+    patterns = {_pattern(file) for file in files if _mentions(file, b'"images"', b'"file_name"')}
     return [file for file in files if _pattern(file) in patterns]
 
 
@@ -70,12 +82,12 @@ def _pattern(file: Path) -> str:
     return re.sub("[A-Za-z]+", lambda word: "*" if split_named(word[0]) else word[0], str(file))
 
 
-def _lists_images(path: Path) -> bool:
+def _mentions(path: Path, *keys: bytes) -> bool:
     """Decided without parsing, because the file may be huge and its split not wanted."""
     if not within_limit(path).stat().st_size:
         return False
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return content.find(b'"images"') >= 0 and content.find(b'"file_name"') >= 0
+        return all(content.find(key) >= 0 for key in keys)
 
 
 def _without_mask(record: Record) -> Record:
@@ -102,11 +114,15 @@ def read_labels(path: Path) -> Draft:
             raise ValueError(f"'{names[key]}' and '{name}' share the id {key}")
 
     def add_image(record: Record) -> None:
-        key, name = loose_id(record["id"]), portable(str(record.get("im_name") or record["file_name"]))
+        key, name = (
+            loose_id(record["id"]),
+            kaist.image_named(str(record["im_name"])) if "im_name" in record else portable(str(record["file_name"])),
+        )
         size = claimed_size(record.get("width"), record.get("height"))
         time = str(record.get("time")).lower()
-        time = time if time in ("day", "night") else kaist.time_of(name.as_posix())
-        entry = entries.setdefault(key, Entry(name, path, [], size, key, time=time))
+        time = time if time in ("day", "night") else kaist.time_of(str(name))
+        split = split_named(str(record["split"])) if "split" in record else None
+        entry = entries.setdefault(key, Entry(name, path, [], size, key, split=split, time=time))
         if entry.image != name:
             raise ValueError(f"{entry.image} and {name} share the id {key}, so their boxes cannot be told apart")
 

@@ -33,6 +33,8 @@ class Entry(NamedTuple):
     size: tuple[int, int] | None = None  # the width and height that the label file claims
     id: int | str | None = None
     found: bool = True  # if not, `image` is the name as written, or `source` itself; these are reported together
+    labelled: bool = True  # False if it has no label file, not even an empty one
+    split: str | None = None  # if the label file says
     time: str = ""  # "day" or "night", if the labels say
     inputs: tuple[Path, ...] = ()  # the files that the model sees, if those are not just `image`
 

@@ -32,8 +32,10 @@ class Finder:
     def __init__(self, tree: Tree, files: Iterable[Path], any_suffix: bool = False) -> None:
         self._tree, self._any_suffix = tree, any_suffix
         self._by_tail: dict[tuple[str, ...], list[Path]] = defaultdict(list)
+        self._folders = set[str]()
         for file in files:
             key = self._key(tree.parts(file))
+            self._folders.update(key[-2:-1])
             for start in range(len(key)):
                 self._by_tail[key[start:]].append(file)
 
@@ -46,11 +48,13 @@ class Finder:
         return [file if not doubt or doubt[:2] == least else None for file, doubt in matches]
 
     def _match(self, name: Path, source: Path, home: Path, split: str | None) -> tuple[Path | None, _Doubt | None]:
-        if (name.is_absolute() or ".." in name.parts) and os.path.isfile(home / name):  # noqa: PTH113 (never raises)
+        is_outside = shared_depth(home.parts, root := self._tree.root.parts) < len(root)
+        if (name.is_absolute() or ".." in name.parts or is_outside) and os.path.isfile(home / name):  # noqa: PTH113 (never raises)
             return Path(os.path.normpath(home / name)), None
         keys = (self._key(spelling.parts) for spelling in _spellings(name))
         tail = next((key[start:] for key in keys for start in range(len(key)) if key[start:] in self._by_tail), None)
-        if tail is None:
+        # If the folder that the label names is here, a namesake in another folder is another image.
+        if tail is None or (len(tail) == 1 and name.parent.name.lower() in self._folders):
             return None, None
         near = self._tree.parts(home)
         (doubt, best), *rivals = sorted(

@@ -12,9 +12,9 @@ from vision.structures import Category
 
 SUFFIXES = (".txt",)
 
-_FRAME = re.compile(r"set(\d\d)[/_]v(\d+)[/_](?:(visible|lwir)[/_])?i(\d+)", re.IGNORECASE)
+_FRAME = re.compile(r"set(\d\d)[/\\_]v(\d+)[/\\_](?:(visible|lwir)[/\\_])?i(\d+)", re.IGNORECASE)
 _HEADER = "% bbGt"
-_FIRST_TEST_SET = 6
+_FIRST_TEST_SET, _TEST_EVERY = 6, 20
 _DAY_SETS = (0, 1, 2, 6, 7, 8)
 _HEAVY_OCCLUSION = 2
 
@@ -28,8 +28,12 @@ def find(tree: Tree) -> Reading | None:
     images = _by_frame(tree.images, "visible")
     splits: dict[str, list[tuple[Path, Path | None]]] = defaultdict(list)
     for frame, file in _by_frame(files, "lwir" if tree.frame == "thermal" else "visible").items():
-        splits["test" if frame[0] >= _FIRST_TEST_SET else "train"].append((file, images.get(frame)))
-    return Reading("KAIST", origin, {split: partial(_read, frames) for split, frames in splits.items()})
+        if frame[0] < _FIRST_TEST_SET:
+            splits["train"].append((file, images.get(frame)))
+        elif (frame[2] + 1) % _TEST_EVERY == 0:
+            splits["test"].append((file, images.get(frame)))
+    notes = [f"As in the benchmark, the test split is every {_TEST_EVERY}th frame of sets 06 to 11."]
+    return Reading("KAIST", origin, {split: partial(_read, frames) for split, frames in splits.items()}, notes)
 
 
 def time_of(name: str) -> str:
@@ -37,6 +41,12 @@ def time_of(name: str) -> str:
     if match := _FRAME.search(name):
         return "day" if int(match[1]) in _DAY_SETS else "night"
     return ""
+
+
+def image_named(frame: str) -> Path:
+    """The colour image that a name such as set06/V000/I00019 stands for."""
+    video, _, image = frame.rpartition("/")
+    return Path(video, "visible", f"{image}.jpg")
 
 
 def is_heavy(occlusion: float) -> bool:

@@ -10,12 +10,12 @@ from pathlib import Path
 from vision.data.images import is_image_file
 from vision.data.pairs import Pairing
 from vision.errors import UserError
+from vision.folders import LABEL_FOLDERS
 from vision.limits import within_limit
 from vision.structures import Cameras
 
 UNSPLIT = "all"
 IMAGE_FOLDERS = frozenset({"images", "image", "imgs", "img", "jpegimages", "visible", "rgb", "vis", "vi"})
-LABEL_FOLDERS = frozenset({"annotations", "annotation", "anns", "ann", "labels", "label", "xml", "xmls", "json"})
 
 _SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -123,17 +123,26 @@ class Tree:
     def around(cls, given: Path, cameras: Cameras, classes: list[str] | None = None) -> "Tree":
         folder = given if given.is_dir() else given.parent
         tree = cls(given, folder, *_sorted_out(folder), Pairing(cameras.pairing), cameras.frame, classes)
+        own_images = any(not image.parent.name.startswith(("panoptic_", "stuff_")) for image in tree.images)
         for above in (folder, folder.parent):  # from annotations/ or labels/train/, the images lie further up
-            if not tree.images and above.name.lower() in LABEL_FOLDERS:
+            if not own_images and above.name.lower() in LABEL_FOLDERS:
                 images, others = _sorted_out(above.parent)
                 return replace(tree, root=above.parent, images=images, others=others)
         return tree
 
-    def spelt_out(self, labels: Path, images: Path) -> "Tree":
-        """Just these labels and images, and the files that may name the classes."""
+    def spelt_out(self, labels: Path, images: Path, elsewhere: list[Path]) -> "Tree":
+        """Just these labels and images, and the files that may name the classes.
+
+        One folder of labels may also serve the images `elsewhere`.
+        """
+        own = _sorted_out(images)[0]
+        foreign = {image.stem for folder in elsewhere for image in _sorted_out(folder)[0]} - {
+            image.stem for image in own
+        }
         names = [file for file in self.others if is_name_list(file) or file.name in ("data.yaml", "dataset.yaml")]
         others = list(dict.fromkeys([*names, *(_sorted_out(labels)[1] if labels.is_dir() else [labels])]))
-        return replace(self, given=labels, images=_sorted_out(images)[0], others=others, image_folder=images)
+        others = [file for file in others if file.stem not in foreign or file == labels]
+        return replace(self, given=labels, images=own, others=others, image_folder=images)
 
     def files(self, *suffixes: str) -> list[Path]:
         return [file for file in self.others if file.suffix.lower() in suffixes]
@@ -146,6 +155,12 @@ class Tree:
     def parts(self, path: Path) -> tuple[str, ...]:
         """The names below the root. Those above it say nothing about the data."""
         return path.parts[shared_depth(self.root.parts, path.parts) :]
+
+    def top_lists(self, labels: Path) -> dict[str, Path]:
+        """The lists at the top of the dataset, which may lie further down than the root. `labels` is a label file."""
+        top = Path(os.path.commonpath([labels.parent, *(image.parent for image in self.images[:1] + self.images[-1:])]))
+        above = (folder for folder in reversed([top, *top.parents]) if folder.is_relative_to(self.root))
+        return next(filter(None, map(self.split_lists, above)), {})
 
     def split_lists(self, folder: Path) -> dict[str, Path]:
         """The files such as train.txt in one folder, by split."""

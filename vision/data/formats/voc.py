@@ -29,7 +29,7 @@ def find(tree: Tree) -> Reading | None:
     images = Finder(tree, tree.images, any_suffix=True)
     entries = _with_images(tree, images, [entry for entry in parsed.values() if entry])
 
-    if lists := _split_lists(tree):
+    if lists := _split_lists(tree, origin):
         labels = Finder(tree, entries, any_suffix=True)
         splits = {name: _listed(file, entries, labels, images) for name, file in lists.items()}
         used = splits.keys() - {"trainval"} if "train" in splits else splits.keys()
@@ -75,13 +75,13 @@ def _is_annotation(path: Path) -> bool:
     return True
 
 
-def _split_lists(tree: Tree) -> dict[str, Path]:
+def _split_lists(tree: Tree, origin: Path) -> dict[str, Path]:
     folders = by_folder(tree.files(".txt"))
     official = [folder for folder in folders if folder.as_posix().lower().endswith(("/imagesets/main", "/imagesets"))]
-    found = {folder: lists for folder in official or [tree.root] if (lists := tree.split_lists(folder))}
+    found = {folder: lists for folder in official if (lists := tree.split_lists(folder))}
     if len(found) > 1:
         raise UserError(f"{tree.root} holds several sets of splits: {listing(found)}. Give the folder of one dataset.")
-    return next(iter(found.values()), {})
+    return next(iter(found.values()), {}) if official else tree.top_lists(origin)
 
 
 def _read_file(path: Path) -> Entry | None:
@@ -142,7 +142,7 @@ def _listed(file: Path, entries: dict[Path, Entry], labels: Finder, images: Find
     names = [_with_suffix(portable(line)) for line in dict.fromkeys(read_lines(file))]
     found = zip(names, labels.find(names, file, None), images.find(names, file, None), strict=True)
     return [
-        entries[label] if label else Entry(image or name, file, [], found=image is not None)
+        entries[label] if label else Entry(image or name, file, [], found=image is not None, labelled=False)
         for name, label, image in found
     ]
 
@@ -158,5 +158,5 @@ def _by_folder_name(tree: Tree, entries: dict[Path, Entry]) -> dict[str, list[En
     for image in tree.images:
         scene = (file.with_suffix("") for file in (image, *tree.pairing.twins(image)))
         if len(owner := owners[image.parent]) == 1 and labelled.isdisjoint(scene):
-            splits[min(owner)].append(Entry(image, image.parent, []))
+            splits[min(owner)].append(Entry(image, image.parent, [], labelled=False))
     return splits

@@ -67,7 +67,7 @@ class _Reader:
                     reading.notes.append(f"{self.source.name} lists a '{split}' split that is not there.")
                 else:
                     reading.splits[split] = partial(self._read_declared, split, self.source)
-        elif lists := self.tree.split_lists(self.tree.root):
+        elif lists := self.tree.top_lists(origin):
             reading.splits = {split: partial(self._read_list, split, file) for split, file in lists.items()}
         else:
             splits: dict[str, list[Path]] = defaultdict(list)
@@ -95,8 +95,19 @@ class _Reader:
 
     def _colour(self, images: list[Path]) -> list[Path]:
         """Without masks and the like. Thermal twins stay, since the labels may lie with them."""
+        companions = {image for image in images if is_companion(self.tree.parts(image))}
+        stems = {image.stem for image in images if image not in companions} if companions else set()
+
+        def is_labelled_apart(image: Path) -> bool:  # as in a folder for the class 'mask'
+            file = self._label_file(image)
+            return bool(file and (image.stem not in stems or file.parent == image.parent))
+
         twins = self.tree.pairing.twins
-        return [image for image in images if not is_companion(self.tree.parts(image)) or twins(image)] or images
+        return [image for image in images if image not in companions or twins(image) or is_labelled_apart(image)]
+
+    def _label_file(self, image: Path) -> Path | None:
+        files = self._labels_of(image.parent)
+        return files.get(image.stem) or files.get(image.stem.lower())
 
     def _labels_of(self, folder: Path) -> dict[str, Path]:
         if folder not in self.label_files:
@@ -140,9 +151,7 @@ class _Reader:
         labelled: dict[Path, list[Entry]] = defaultdict(list)  # one image for each file, or a pair
         bare, twins = [], self.tree.pairing.twins
         for entry in entries:
-            files = self._labels_of(entry.image.parent) if entry.found else {}
-            file = files.get(entry.image.stem) or files.get(entry.image.stem.lower())
-            if not file:
+            if not (file := entry.found and self._label_file(entry.image)):
                 bare.append(entry.image)
             elif labelled[file] and (first := labelled[file][0].image) not in twins(entry.image):
                 raise UserError(
@@ -161,6 +170,8 @@ class _Reader:
         for owners, boxes in zip(labelled.values(), read_each(self._read_file, labelled), strict=True):
             for entry in owners:
                 entry.boxes.extend(boxes)
+        without = set(bare)
+        entries = [entry._replace(labelled=False) if entry.image in without else entry for entry in entries]
         # Among the labels in use, an orphan means a missing image. Elsewhere it may be a leftover.
         entries += [Entry(file, file, [], found=False) for file in orphans if not folders.isdisjoint(file.parents)]
         notes = tally("Label files left out as they match no image", orphans)
@@ -177,7 +188,10 @@ class _Reader:
         for folder in self.image_folders:
             self._labels_of(folder)
         claimed = {file for files in self.label_files.values() for file in files.values()}
-        texts = {*self.tree.labels(".txt"), *(file for folder in folders for file in folder.glob("[!.]*.txt"))}
+        outside = [
+            folder for folder in folders if not (self.tree.image_folder or folder.is_relative_to(self.tree.given))
+        ]
+        texts = {*self.tree.labels(".txt"), *(file for folder in outside for file in folder.glob("[!.]*.txt"))}
         return sorted(filter(_holds_boxes, texts - claimed))
 
     def _read_file(self, path: Path) -> list[Box]:

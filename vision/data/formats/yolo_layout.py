@@ -9,7 +9,6 @@ from typing import Any
 from vision.data.formats.draft import class_name
 from vision.data.formats.tree import (
     IMAGE_FOLDERS,
-    LABEL_FOLDERS,
     Tree,
     is_companion,
     is_name_list,
@@ -20,6 +19,7 @@ from vision.data.formats.tree import (
     split_named,
 )
 from vision.errors import UserError, listing
+from vision.folders import LABEL_FOLDERS
 from vision.limits import within_limit
 from vision.yaml_file import read_yaml
 
@@ -44,14 +44,20 @@ def _lists_splits(file: Path) -> bool:
     with file.open("rb") as content:
         if not re.search(rb"(?m)^\W*train\s*=", content.read(1000)):
             return False
-    return all(locate(place, {}, file) for place in read_settings(file).values())
+    return all(
+        locate(place, {}, file) for places in declared_splits(read_settings(file), file).values() for place in places
+    )
 
 
 def read_settings(source: Path) -> dict[str, Any]:
     if source.suffix != ".data":
         return read_yaml(source)
-    lines = (line.partition("=") for line in read_lines(source))  # Darknet's; its `names` is a path
-    return {key.strip(): value.strip() for key, _, value in lines if split_named(key.strip())}
+    lines = (line.partition("=") for line in read_lines(source))  # Darknet's
+    stated = {key.strip(): value.strip() for key, _, value in lines}
+    settings: dict[str, Any] = {key: value for key, value in stated.items() if split_named(key)}
+    if (names := locate(stated.get("names", ""), {}, source)) and names.is_file():
+        settings["names"] = [line.strip() for line in read_text(names).rstrip().split("\n")]
+    return settings
 
 
 def class_names(tree: Tree, settings: dict[str, Any], source: Path | None) -> dict[int, str]:
@@ -123,9 +129,13 @@ def label_folders(images: Path, tree: Tree) -> list[Path]:
     for folder in (images, *images.parents):
         usual = folder.name.lower() in IMAGE_FOLDERS or is_companion([folder.name])
         if usual or (folder == images and not split_mentioned([folder.name])):
-            mirrors = [labels / images.relative_to(folder) for labels in _label_folders_in(folder.parent)]
-            places += [mirror for mirror in mirrors if mirror.is_dir()]
-            if usual:
+            below = images.relative_to(folder).parts
+            shared = [name for name in below if not tree.pairing.camera(name)]  # one set of labels for both cameras
+            label_roots = _label_folders_in(folder.parent)
+            mirrors = [mirror for labels in label_roots if (mirror := labels.joinpath(*below)).is_dir()]
+            mirrors = mirrors or [mirror for labels in label_roots if (mirror := labels.joinpath(*shared)).is_dir()]
+            places += mirrors
+            if usual and (mirrors or not tree.pairing.camera(folder.name)):
                 break
     return list(dict.fromkeys(places))
 
