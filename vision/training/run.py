@@ -115,7 +115,7 @@ def _memory_advice(config: Config, team: Team) -> str:
     """The next remedy with which the run can go on, while there is one."""
     own = -(-config.train.batch_size // team.size)
     if config.train.accumulate < own:
-        return f"Run again with --resume train.accumulate={min(2 * config.train.accumulate, own)}, which keeps the batch size."
+        return f"Run again with --resume train.accumulate={min(2 * config.train.accumulate, own)}, to split the batch."
     if not config.model.backbone.checkpointing:
         return "Run again with --resume model.backbone.checkpointing=true, which only costs time."
     return f"One image does not fit. Start a new run with a data.size under {config.data.size}, or a smaller backbone."
