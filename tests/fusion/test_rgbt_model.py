@@ -67,7 +67,7 @@ def test_predict_pairs_folders_and_draws_four_panels(cli, trained_on_pairs, mode
         "fp32",
     )
     assert code == 0 and "val1.png has no thermal partner" in printed and "other.png" in printed
-    assert [Image.open(tmp_path / f"out/val{index}.png.boxes.jpg").size for index in (0, 1)] == [(256, 192), (128, 96)]
+    assert [Image.open(tmp_path / f"out/val{index}.png.boxes.jpg").size for index in (0, 1)] == [(264, 200), (128, 96)]
     rows = [row for row in json.loads((tmp_path / "out/detections.json").read_text()) if row["file_name"] == "val2.png"]
     expected = model.predict(pairs / "val/visible/val2.png", thermal=pairs / "val/thermal/val2.png")
     assert [row["score"] for row in rows] == pytest.approx(expected.scores.tolist(), abs=1e-4)

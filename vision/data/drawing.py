@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from vision.structures import Detections
 
+_GAP = 8
 _GOLDEN_TURN = 0.618034  # keeps the hues of neighbouring ids far apart
 
 
@@ -42,10 +43,10 @@ def captioned(image: Image.Image, caption: str) -> Image.Image:
 
 
 def contact_sheet(images: Sequence[Image.Image], columns: int = 3, cell: tuple[int, int] = (560, 420)) -> Image.Image:
-    columns = min(columns, len(images))
-    sheet = Image.new("RGB", (columns * cell[0], -(-len(images) // columns) * cell[1]), "white")
+    columns, across, down = min(columns, len(images)), cell[0] + _GAP, cell[1] + _GAP
+    sheet = Image.new("RGB", (columns * across - _GAP, -(-len(images) // columns) * down - _GAP), "white")
     for index, image in enumerate(images):
-        sheet.paste(ImageOps.pad(image, cell, color="white"), (index % columns * cell[0], index // columns * cell[1]))
+        sheet.paste(ImageOps.pad(image, cell, color="white"), (index % columns * across, index // columns * down))
     return sheet
 
 

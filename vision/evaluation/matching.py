@@ -95,6 +95,9 @@ class Matches:
             rows = np.flatnonzero(self.results.labels == label)
             # Precision matters only at hits, so the others are summed up once, for all IoUs.
             matched = (self.objects[:, rows] >= 0).any(0)
+            if not matched.any():
+                yield label, objects > 0, np.zeros((1, len(weights), len(_RECALLS)))
+                continue
             counts = weights[:, images[rows]]
             seen, counts, rows = counts.cumsum(1, np.int32)[:, matched], counts[:, matched], rows[matched]
             curves = [
@@ -108,5 +111,8 @@ def _interpolated(hits: np.ndarray, seen: np.ndarray, objects: np.ndarray) -> np
     """From running counts [R, N], the best precision at or past each of the recalls."""
     precision = np.pad(hits / np.maximum(seen, 1), ((0, 0), (0, 1)))
     best = np.maximum.accumulate(precision[:, ::-1], 1)[:, ::-1]
-    places = [recall.searchsorted(_RECALLS) for recall in hits / np.maximum(objects, 1)[:, None]]
-    return np.take_along_axis(best, np.stack(places), 1)
+    objects, rows = np.maximum(objects, 1)[:, None], np.arange(len(hits))[:, None]
+    needed = (_RECALLS * objects).astype(np.int64)
+    needed += needed / objects < _RECALLS  # the fewest hits that reach each recall, rounded as pycocotools rounds
+    apart = rows * (objects.max() + 1)  # so that one search serves all rows
+    return best[rows, (hits + apart).ravel().searchsorted(needed + apart) - rows * hits.shape[1]]

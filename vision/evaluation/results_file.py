@@ -1,6 +1,7 @@
 """Read any tool's detections, as COCO JSON or as KAIST's lines, and write ours."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -27,6 +28,8 @@ _KAIST_TEST_IMAGES = 2252
 @collector_paused()
 def read_results(path: Path, dataset: Dataset, split: Split) -> Results:
     text = read_text(path)
+    if not text.strip():
+        raise UserError(f"{path} is empty. Write it again or, if nothing was detected, put [] in it.")
     if text.lstrip().startswith(("[", "{")):
         images, labels, boxes, scores = _from_json(text, path, dataset, split)
     else:
@@ -91,12 +94,12 @@ def _from_lines(text: str, path: Path, dataset: Dataset, split: Split) -> tuple[
     """KAIST's results, which number the images from 1 in their order."""
     rows = []
     for number, line in enumerate(text.split("\n"), 1):
-        if words := line.replace(",", " ").split():
+        if words := re.findall(r'[^\s,;"]+', line):
             try:
                 image, x, y, width, height, score = map(float, words)
             except ValueError:
                 raise UserError(
-                    f"{path}, line {number} is not `image,x,y,width,height,score`, nor is the file JSON."
+                    f"{path}, line {number}: {line!r:.60} is not image,x,y,width,height,score, nor is the file JSON."
                 ) from None
             rows.append((image, x, y, width, height, score))
     if len(labels := np.unique(split.labels)) != 1:

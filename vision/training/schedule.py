@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from vision.config import Config
 from vision.data.loader import Order
 
-_WRAP_UP_SECONDS = 4.0  # saving, plots and exit
+_WRAP_UP_SECONDS = 6.0  # saving, the report and exit
 _VALIDATION_SHARE = 0.2  # validation images for each training image
 _LEAST_VALIDATIONS = 5
 _MOST_SECONDS_UNSEEN = 600
