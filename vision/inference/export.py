@@ -48,7 +48,8 @@ def export(model: str | Path, out: str | Path, image_size: tuple[int, int] | Non
     loaded = load(model, "cpu", "fp32")
     network, size = _Deployed(loaded.detector).eval(), loaded.sizing.of(*image_size or _USUAL_IMAGE)
     images = _test_images(size, len(loaded.detector.mean))
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for chatty in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(chatty).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.onnx.export(
             network,

@@ -103,10 +103,12 @@ def forward_kernel(
 ) -> None:
     pairs, real = _pairs(tl.program_id(1), count)
     bias, width = tl.load(biases + pairs, real, -1e30), heads * _DEPTH
-    for task in range(tl.program_id(0), batch * windows, tl.num_programs(0)):
+    task = tl.program_id(0)
+    while task < batch * windows:
         token, inside, seams = _window(cells, regions, task, tokens, windows, count)
         _, _, value, chances = _attend(qkv, outside, token, inside, width, bias + seams)
         tl.store(result + token * width + _channels(), _product(chances, value).to(value.dtype), inside)
+        task += tl.num_programs(0)
 
 
 @triton.jit(do_not_specialize=["batch", "tokens", "windows", "count", "heads"])
@@ -130,7 +132,8 @@ def backward_kernel(
     bias, width = tl.load(biases + pairs, real, -1e30), heads * _DEPTH
     to_bias, nothing = tl.zeros((_TILE, _TILE), tl.float32), tl.zeros((1, _DEPTH), tl.float32)
     to_outer_key, to_outer_value = nothing, nothing
-    for task in range(tl.program_id(0), batch * windows, tl.num_programs(0)):
+    task = tl.program_id(0)
+    while task < batch * windows:
         token, inside, seams = _window(cells, regions, task, tokens, windows, count)
         query, key, value, chances = _attend(qkv, outside, token, inside, width, bias + seams)
         to_mixed = tl.load(grad + token * width + _channels(), inside, 0)
@@ -146,6 +149,7 @@ def backward_kernel(
         to_bias += to_scores
         to_outer_key += tl.sum(tl.where(inside, 0.0, to_key), 0, keep_dims=True)
         to_outer_value += tl.sum(tl.where(inside, 0.0, to_value), 0, keep_dims=True)
+        task += tl.num_programs(0)
 
     filler = to_outside + tl.program_id(0) * 3 * width + _channels()
     tl.store(filler, nothing)
