@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -22,8 +23,16 @@ BATCH, SIDE = 8, 640
 
 
 def tests() -> None:
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-n", "6", Path(__file__).parents[1] / "tests/gpu"]
-    subprocess.run(command, check=True)
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "--tb=short",
+        "--dist=load",
+        Path(__file__).parents[1] / "tests/gpu",
+    ]
+    subprocess.run(command, check=True, env=os.environ | {"VIPER_TEST_GPU": "1"})
 
 
 def kernel() -> None:

@@ -6,6 +6,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run in several processes, and tiny models gain nothing
+if "VIPER_TEST_GPU" not in os.environ:  # many tests expect the same bits from two runs
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 

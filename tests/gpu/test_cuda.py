@@ -18,7 +18,7 @@ from vision.ops import choice, deformable_attention, deformable_attention_refere
 from vision.ops.windows import window_attention, window_attention_reference
 from vision.training.step import Trainer
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU and VIPER_TEST_GPU=1")
 
 TOLERANCES = {torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 2e-2}
 

@@ -1,10 +1,14 @@
 """What can be known about the GPU path without a GPU."""
 
+from functools import partial
+
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+import vision
 from vision.build import build_detector
 from vision.config import load_config
 from vision.detr import criterion
@@ -58,3 +62,15 @@ def test_the_model_compiles_to_one_graph_for_all_batches(detector, make_targets)
         with torch.autocast("cpu"):
             assert compiled(images, detector.noised(make_targets(counts)), torch.eye(2)).boxes.isfinite().all()
     assert len(graphs) == 1 and "grid_sample" not in graphs[0]
+
+
+def test_a_compiled_run_gives_the_plain_runs_weights(make_blocks, tiny, tmp_path, monkeypatch):
+    graphs, data, compile = [], make_blocks({1: "red"}), torch.compile
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "compile", partial(compile, backend=lambda graph, _: graphs.append(graph) or graph))
+    plain, compiled = (
+        vision.train("detr_swin", data, tmp_path / str(on), overrides=tiny | {"train.compile": on})
+        for on in (False, True)
+    )
+    torch.testing.assert_close(load_file(compiled.best), load_file(plain.best))
+    assert len(graphs) == 1

@@ -15,6 +15,7 @@ import torch
 from safetensors.torch import load_file
 
 import vision
+from vision.weights.checkpoint import Checkpoint
 
 SCRIPT = Path(__file__).with_name("rank_script.py")
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1"]
@@ -144,3 +145,17 @@ def test_a_failure_on_one_rank_ends_all_and_the_run_resumes_on_fewer(config, tin
 def test_a_mistake_under_devices_is_one_message(cli, tiny, pairs):
     code, printed = cli("train", "detr_swin", "--data", pairs, "--devices", 2, "model.backbone.name=swin_tin")
     assert code == 2 and printed.count("Did you mean swin_tiny") == 1
+
+
+def test_a_signal_to_the_launcher_makes_its_ranks_save_and_stop(tiny, pairs, tmp_path):
+    words = [f"{key}={value}" for key, value in (tiny | {"train.epochs": 999, "data.workers": 1}).items()]
+    train = [sys.executable, "-m", "vision", "train", "detr_swin", "--data", pairs, "--out", tmp_path, "--devices", "2"]
+    launcher = subprocess.Popen([*train, *words], env=ENVIRONMENT)
+    try:
+        while launcher.poll() is None and not ((log := tmp_path / "log.jsonl").exists() and log.stat().st_size):
+            time.sleep(0.1)
+        launcher.terminate()
+        assert launcher.wait(60) == 143
+    finally:
+        launcher.kill()
+    assert Checkpoint.read(tmp_path / "resume.safetensors").training["position"]["step"] > 0

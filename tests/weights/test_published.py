@@ -73,7 +73,7 @@ def test_detr_outputs_equal_transformers(detr):
 def test_the_faster_copy_predicts_what_the_plain_network_does(detr):
     pixels = torch.randint(256, (101, 150, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0)).numpy()
     plain, fast = (
-        vision.Model(detr.detector, detr.categories, Sizing(101, 150), detr.hardware, final).predict(pixels, 0)
+        vision.Model(detr.detector, detr.categories, Sizing(101, 150), detr.hardware, final=final).predict(pixels, 0)
         for final in (False, True)
     )
     torch.testing.assert_close(fast.scores, plain.scores, atol=1e-4, rtol=0)

@@ -36,7 +36,7 @@ def load(source: str | Path, device: str = "auto", precision: str = "auto") -> "
     """Open one of our model files, or the hub id or folder of a published DETR or RF-DETR."""
     hardware, saved = Hardware.choose(device, precision), open_checkpoint(source)
     detector = saved.detector(source)
-    return Model(detector, saved.categories, saved.sizing, hardware, True, saved.cameras, saved.threshold)
+    return Model(detector, saved.categories, saved.sizing, hardware, saved.cameras, saved.threshold, final=True)
 
 
 class Model:
@@ -48,9 +48,10 @@ class Model:
         categories: list[Category],
         sizing: Sizing,
         hardware: Hardware,
-        final: bool = False,
         cameras: Cameras | None = None,
         threshold: float | None = None,
+        *,
+        final: bool = False,
     ) -> None:
         self.detector, self.categories, self.sizing, self.hardware = detector, categories, sizing, hardware
         self.cameras, self.threshold = cameras or Cameras(), USUAL_THRESHOLD if threshold is None else threshold

@@ -37,4 +37,4 @@ def handling_stops(handler: Callable[[int, Any], None]) -> Iterator[None]:
         yield
     finally:
         for number, earlier in previous.items():
-            signal.signal(number, earlier)
+            signal.signal(number, earlier or signal.SIG_DFL)

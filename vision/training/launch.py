@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -85,6 +86,8 @@ def _end_with_the_launcher() -> None:
 def _outcome(scratch: Path, codes: list[int | None]) -> Run:
     """The first failure is the cause. The other ranks fail only because they lose that one."""
     for rank, code in enumerate(codes):
+        if code == -signal.SIGTERM:  # it came before training had begun
+            raise SystemExit(128 + signal.SIGTERM)
         if code and code < 0:
             raise UserError(
                 f"Rank {rank} was killed by signal {-code}, perhaps for lack of memory. Go on with --resume."

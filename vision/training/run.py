@@ -125,9 +125,7 @@ def _wrap_up(plan: Plan, keeper: Keeper, source: str) -> None:
     folder, detector = keeper.folder, keeper.trainer.average.detector
     saved = Checkpoint.read(best := folder / BEST)
     detector.load_state_dict(saved.tensors)
-    model = Model(
-        detector, saved.categories, saved.sizing, keeper.trainer.hardware, False, saved.cameras, saved.threshold
-    )
+    model = Model(detector, saved.categories, saved.sizing, keeper.trainer.hardware, saved.cameras, saved.threshold)
     results = keeper.best_results
     if results is None:  # the best model is from before the run was resumed
         results = detect_split(model, plan.val, saved.categories)
