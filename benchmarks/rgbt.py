@@ -18,7 +18,7 @@ from vision.fusion.warps import grid
 
 VARIANTS = {
     "fused": {},
-    "add": {"model.fusion.name": "add"},
+    "add": {"model.fusion.name": "add", "augment.drop_camera": 0},
     "thermal": {"model.cameras": "thermal"},
     "visible": {"model.cameras": "visible"},
 }

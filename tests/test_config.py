@@ -84,7 +84,7 @@ CHANGES = {
         **{"warmup": 0.9, "decay": 0.05, "clip": None, "ema": 1, "muon_lr": None, "precision": "bf16"},
     },
 }
-CHANGES_FOR_PAIRS = {"augment.drop_camera": False, "augment.misalign": 0, "augment.misalign_limits": [0.3, 0.3, 20]}
+CHANGES_FOR_PAIRS = {"augment.drop_camera": 0.5, "augment.misalign": 0, "augment.misalign_limits": [0.3, 0.3, 20]}
 TESTED_ELSEWHERE = {
     *("init", "model.backbone.name", "model.backbone.windows", "model.backbone.checkpointing", "model.head.groups"),
     *("model.head.encoder_layers", "data.path", "data.holdout", "data.workers", "train.minutes", "train.accumulate"),

@@ -31,11 +31,10 @@ class Targets:
     valid: Tensor  # [B, G], False on padding
     counts: list[int]  # objects in each image, kept on the host
     warps: Tensor | None = None  # [B, 2, 3] for pairs: how augmentation moved the other camera
-    kept: Tensor | None = None  # [B, 2] for pairs: 1 for the camera, colour or thermal, that must also do alone
 
     def map(self, change: Callable[[Tensor], Tensor]) -> Targets:
-        warps, kept = (None if tensor is None else change(tensor) for tensor in (self.warps, self.kept))
-        return Targets(change(self.labels), change(self.boxes), change(self.valid), self.counts, warps, kept)
+        warps = None if self.warps is None else change(self.warps)
+        return Targets(change(self.labels), change(self.boxes), change(self.valid), self.counts, warps)
 
 
 @dataclass
@@ -67,13 +66,6 @@ class Alignment:
 
 
 @dataclass
-class Features:
-    maps: list[Tensor]  # NCHW, from fine to coarse
-    alignment: Alignment | None = None
-    alone: list[Tensor] | None = None  # the same with one camera dropped
-
-
-@dataclass
 class Predictions:
     """One set of scored boxes, in fp32."""
 
@@ -93,7 +85,6 @@ class Output(Predictions):
     denoised: list[Predictions] = field(default_factory=list)  # each layer's denoising queries
     denoised_objects: Tensor | None = None  # [B, N] the object that each of them must restore, or -1
     alignment: Alignment | None = None  # of an RGB-T model
-    alone: Output | None = None  # its second pass in training, with one camera dropped
 
 
 @dataclass

@@ -57,17 +57,12 @@ def test_borders_do_not_give_the_warp_away_and_colour_changes_leave_thermal_alon
     assert np.array_equal(plain[..., 0], plain[..., 3]) and np.array_equal(recoloured[..., 3], plain[..., 3])
 
 
-@pytest.mark.parametrize("frame", ["visible", "thermal"])
-def test_dropping_a_camera_at_the_gate_equals_blanking_it(tiny_swin, frame):
-    torch.manual_seed(0)
-    branch = TwoCameras(vision.create_backbone(tiny_swin, strides=[8, 16]), frame).eval()
-    for parameter in branch.fuse.parameters():
-        parameter.data += 0.05 * torch.randn_like(parameter)
-    branch.align.register_forward_pre_hook(lambda _, inputs: (*inputs[:2], inputs[2] * 0))  # so that nothing moves
-    images = torch.from_numpy(texture(np.random.default_rng(0), 96, 64, 4)).permute(2, 0, 1).repeat(2, 1, 1, 1) / 255
-    blanked = images.clone()
-    blanked[0, 3], blanked[1, :3] = 0, 0
-    torch.testing.assert_close(branch.features(images, torch.eye(2)).alone, branch(blanked), atol=0.01, rtol=0.01)
+def test_one_camera_at_most_is_dropped_and_then_nothing_moves():
+    rng = np.random.default_rng(0)
+    draws = [Mishaps("thermal", 0.15, 1, (0.1, 0.1, 3)).draw(64, rng) for _ in range(2000)]
+    assert all((blank is None) != (warp is None) for blank, warp in draws)
+    for camera in CHANNELS:
+        assert np.mean([blank == camera for blank, _ in draws]) == pytest.approx(0.15, abs=0.03)
 
 
 @given(st.integers(0, 999), st.integers(1, 6))
@@ -99,7 +94,7 @@ def test_with_a_dark_camera_nothing_moves_and_the_other_is_passed_on(tiny_swin, 
     branch = TwoCameras(vision.create_backbone(tiny_swin, strides=[8, 16]), frame).eval()
     images = torch.from_numpy(texture(np.random.default_rng(0), 256, 192, 4, 64)).permute(2, 0, 1)[None] / 255
     images[:, CHANNELS[dark]] = 0.02 + 0.0005 * torch.randn_like(images[:, CHANNELS[dark]])
-    maps, alignment, _ = vars(branch.features(images)).values()
+    maps, alignment = branch.with_alignment(images)
     torch.testing.assert_close(alignment.warps[0], torch.eye(2, 3), atol=1e-3, rtol=0)
     lit = branch.each_camera(images)[dark == "visible"]
     assert all((fused - own).norm() < 0.15 * own.norm() for fused, own in zip(maps, lit, strict=True))

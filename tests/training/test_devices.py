@@ -42,13 +42,11 @@ def test_no_tensor_is_left_on_the_host_and_no_value_is_read(detector, make_targe
     monkeypatch.setattr(torch, "autocast", lambda _, **options: real("cpu", **options))  # meta has none
     monkeypatch.setattr(criterion, "hungarian_match", lambda sets, *_: torch.zeros_like(sets.boxes[..., 0]).long())
     targets = make_targets([3, 0])
-    targets.warps, targets.kept = torch.eye(2, 3).repeat(2, 1, 1), torch.eye(2)
+    targets.warps = torch.eye(2, 3).repeat(2, 1, 1)
     detector, targets = detector.to("meta"), targets.map(lambda tensor: tensor.to("meta"))
     images = torch.empty(2, len(detector.mean), 64, 96, device="meta")
     with OneDevice():
-        sum(
-            criterion.detection_loss(detector(images, detector.noised(targets), targets.kept), targets).values()
-        ).backward()
+        sum(criterion.detection_loss(detector(images, detector.noised(targets)), targets).values()).backward()
         boxes, _, _ = decode(detector.eval()(images))
     assert boxes.is_meta and all(parameter.grad.is_meta for parameter in detector.parameters())
 
@@ -60,7 +58,7 @@ def test_the_model_compiles_to_one_graph_for_all_batches(detector, make_targets)
     for counts in ([3, 0], [1, 17], [0, 0]):
         images = torch.randint(256, (2, len(detector.mean), 64, 64), dtype=torch.uint8)
         with torch.autocast("cpu"):
-            assert compiled(images, detector.noised(make_targets(counts)), torch.eye(2)).boxes.isfinite().all()
+            assert compiled(images, detector.noised(make_targets(counts))).boxes.isfinite().all()
     assert len(graphs) == 1 and "grid_sample" not in graphs[0]
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from vision.errors import UserError, listing
-from vision.structures import Features
+from vision.structures import Alignment
 
 STRIDES = (4, 8, 16, 32)
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -30,9 +30,9 @@ class Backbone(nn.Module, ABC):
     def stages(self) -> list[list[nn.Module]]:
         """The pretrained layers from input to output, by stage. Parameters outside them train like the head's."""
 
-    def features(self, images: Tensor, kept: Tensor | None = None) -> Features:
-        """The maps, and what a backbone for two cameras adds to them."""
-        return Features(self(images))
+    def with_alignment(self, images: Tensor) -> tuple[list[Tensor], Alignment | None]:
+        """The maps and, from a backbone for two cameras, how it aligned them."""
+        return self(images), None
 
     def freeze(self, stages: int | None = None) -> None:
         """Stop training the first `stages` stages, or all of them."""

@@ -166,7 +166,7 @@ class AugmentConfig(Section):
     mosaic: Fraction = 1.0
     mosaic_until: Fraction = 0.85
     start_size: PositiveFraction = 0.6
-    drop_camera: bool = True
+    drop_camera: Annotated[float, Field(ge=0, le=0.5)] = 0.15
     misalign: Fraction | None = None
     misalign_limits: tuple[ProperFraction, ProperFraction, NonNegativeFloat] = (0.08, 0.12, 4.5)
 

@@ -23,7 +23,6 @@ class Sample:
     boxes: np.ndarray  # [N, 4] x1, y1, x2, y2 in pixels
     labels: np.ndarray  # [N]
     warp: np.ndarray | None = None  # [2, 3] of an augmented pair, as the model gives them
-    kept: np.ndarray | None = None  # [2], as in Targets
 
 
 class Augmentation:
@@ -50,7 +49,7 @@ class Augmentation:
             x, y = rng.integers(side * 3 // 10, side * 7 // 10, 2)
             tiles = [(0, 0, x, y), (x, 0, side, y), (0, y, x, side), (x, y, side, side)]
 
-        warp = self.mishaps.draw_warp(side, rng) if self.mishaps else None
+        blank, warp = self.mishaps.draw(side, rng) if self.mishaps else (None, None)
         boxes, labels = [], []
         for sample, (left, top, right, bottom) in zip(samples, tiles, strict=True):
             origin = placement(1, np.array([left, top]))
@@ -61,11 +60,12 @@ class Augmentation:
         if self.recolour:
             self.recolour.set_random_seed(int(rng.integers(2**32)))
             canvas[..., :3] = self.recolour(image=canvas[..., :3])["image"]
+        if blank:
+            canvas[..., CHANNELS[blank]] = 0
         result = Sample(canvas, np.concatenate(boxes), np.concatenate(labels))
         if self.mishaps:
             unit = to_unit((side, side))
             result.warp = np.eye(2, 3) if warp is None else (unit @ warp @ np.linalg.inv(unit))[:2]
-            result.kept = self.mishaps.draw_kept(rng)
         return result
 
     def _paint(

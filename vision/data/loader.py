@@ -107,9 +107,5 @@ def _targets(samples: Sequence[Sample], side: int) -> Targets:
     labels, boxes = torch.zeros(valid.shape, dtype=torch.long), torch.full((*valid.shape, 4), 0.5)
     labels[valid] = torch.from_numpy(np.concatenate([sample.labels for sample in samples])).long()
     boxes[valid] = to_centres(torch.from_numpy(np.concatenate([sample.boxes for sample in samples]) / side)).float()
-    warps, kept = _stacked([sample.warp for sample in samples]), _stacked([sample.kept for sample in samples])
-    return Targets(labels, boxes, valid, counts, warps, kept)
-
-
-def _stacked(arrays: list[Any]) -> Tensor | None:
-    return None if arrays[0] is None else torch.from_numpy(np.stack(arrays)).float()
+    warps = [sample.warp for sample in samples if sample.warp is not None]
+    return Targets(labels, boxes, valid, counts, torch.from_numpy(np.stack(warps)).float() if warps else None)

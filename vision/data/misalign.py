@@ -1,4 +1,4 @@
-"""Move one camera of a pair: at random for training, and on purpose for evaluation."""
+"""Move or blank one camera of a pair: at random for training, and on purpose for evaluation."""
 
 from dataclasses import dataclass
 
@@ -17,20 +17,19 @@ class Mishaps:
     """What training does to a pair whose boxes are in the image of the camera `frame`."""
 
     frame: str
-    drop: bool  # whether one camera, chosen at random, must also do alone
-    misalign: float  # the chance that the other camera is moved
+    drop: float  # the chance, for each camera, that it is blank
+    misalign: float  # the chance that the other camera is moved, if neither is blank
     limits: tuple[float, float, float]  # of the shift as a share of the side, of the change of scale, and in degrees
 
-    def draw_kept(self, rng: np.random.Generator) -> np.ndarray | None:
-        return rng.permutation([0, 1]) if self.drop else None
-
-    def draw_warp(self, side: int, rng: np.random.Generator) -> np.ndarray | None:
-        """In pixels."""
+    def draw(self, side: int, rng: np.random.Generator) -> tuple[str | None, np.ndarray | None]:
+        """A camera to blank, or else a warp in pixels. With one camera blank, nothing could reveal a warp."""
+        if rng.random() < 2 * self.drop:
+            return str(rng.choice(list(CHANNELS))), None
         if rng.random() >= self.misalign:
-            return None
+            return None, None
         shift, growth, degrees = self.limits
         moves = rng.uniform(-1, 1, 4)
-        return similarity((side, side), moves[:2] * shift * side, 1 + moves[2] * growth, moves[3] * degrees)
+        return None, similarity((side, side), moves[:2] * shift * side, 1 + moves[2] * growth, moves[3] * degrees)
 
 
 def similarity(size: tuple[int, int], shift: np.ndarray, scale: float = 1, degrees: float = 0) -> np.ndarray:

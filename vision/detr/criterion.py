@@ -12,7 +12,6 @@ from vision.structures import Output, Predictions, Targets
 
 _L1_WEIGHT, _GIOU_WEIGHT = 5.0, 2.0
 _NO_OBJECT_WEIGHT = 0.1
-_ALONE_WEIGHT = 0.5
 
 
 def detection_loss(output: Output, targets: Targets, totals: tuple[int, int] | None = None) -> dict[str, Tensor]:
@@ -44,10 +43,6 @@ def detection_loss(output: Output, targets: Targets, totals: tuple[int, int] | N
         losses["denoising"] = ((classes + boxes) * objects_per_pair).sum() * per_object
     if output.alignment and targets.warps is not None:
         losses["alignment"] = alignment_loss(output.alignment, targets.warps) / images
-    if output.alone:
-        losses["alone"] = (
-            _ALONE_WEIGHT * torch.stack(list(detection_loss(output.alone, targets, totals).values())).sum()
-        )
     return losses
 
 

@@ -18,18 +18,14 @@ class Detector(nn.Module):
         self.register_buffer("mean", 255 * torch.tensor(backbone.mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(backbone.std).view(-1, 1, 1), persistent=False)
 
-    def forward(self, images: Tensor, noised: Noised | None = None, kept: Tensor | None = None) -> Output:
-        """`images` is [B, 3, H, W], or 4 with thermal last, from 0 to 255. The rest is for training: see `Targets`."""
-        features = self.backbone.features((images - self.mean) / self.std, kept)
-        output = self._detect(features.maps, noised)
-        output.alignment = features.alignment
-        output.alone = self._detect(features.alone) if features.alone else None
+    def forward(self, images: Tensor, noised: Noised | None = None) -> Output:
+        """`images` is [B, 3, H, W], or 4 with thermal last, with values from 0 to 255."""
+        maps, alignment = self.backbone.with_alignment((images - self.mean) / self.std)
+        output = self.head(self.encoder(Levels.of(self.neck(maps))), noised)
+        output.alignment = alignment
         return output
 
     def noised(self, targets: Targets) -> Noised | None:
         """Random denoising queries for `forward`, if the head trains with them."""
         denoiser = getattr(self.head, "denoiser", None)
         return denoiser.draw(targets) if denoiser else None
-
-    def _detect(self, maps: list[Tensor], noised: Noised | None = None) -> Output:
-        return self.head(self.encoder(Levels.of(self.neck(maps))), noised)

@@ -37,7 +37,7 @@ class Aligner(nn.Module):
             )
             for _ in range(2)
         )
-        self.wide, self.narrow = Search(cells=32, regions=4, radius=5), Search(cells=80, regions=10, radius=2)
+        self.wide, self.narrow = Search(cells=32, regions=4, radius=5), Search(cells=64, regions=8, radius=2)
 
     def forward(self, reference: Tensor, other: Tensor, trust: Tensor) -> Alignment:
         """Takes NCHW maps. With a `trust` [B] of zero there is no evidence, and the warp is the identity."""

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from vision.backbones import Backbone
 from vision.fusion.align import Aligner
 from vision.fusion.fuse import DeformableFusion
-from vision.structures import Features
+from vision.structures import Alignment
 
 _LEAST_CONTRAST = 1 / 255  # a camera whose picture varies by this much counts as half present
 
@@ -42,10 +42,10 @@ class TwoCameras(Backbone):
             body.set_checkpointing(enabled)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        return self.features(images).maps
+        return self.with_alignment(images)[0]
 
-    def features(self, images: Tensor, kept: Tensor | None = None) -> Features:
-        return self.fused(images, *self.each_camera(images), kept)
+    def with_alignment(self, images: Tensor) -> tuple[list[Tensor], Alignment | None]:
+        return self.fused(images, *self.each_camera(images))
 
     def each_camera(self, images: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         """The colour maps and the thermal maps."""
@@ -57,22 +57,17 @@ class TwoCameras(Backbone):
         return [level[0] for level in levels], [level[1] for level in levels]
 
     def fused(
-        self, images: Tensor, colour: list[Tensor], thermal: list[Tensor], kept: Tensor | None = None
-    ) -> Features:
-        """With `kept` [B, 2], the maps are also fused as if only that camera were lit, which needs no backbone pass."""
+        self, images: Tensor, colour: list[Tensor], thermal: list[Tensor]
+    ) -> tuple[list[Tensor], Alignment | None]:
         if self.align is None:
-            return Features([(one + other) / 2 for one, other in zip(colour, thermal, strict=True)])
-        reference, other = (thermal, colour) if self.frame == "thermal" else (colour, thermal)
-        presence = _presence(images)
+            return [(one + other) / 2 for one, other in zip(colour, thermal, strict=True)], None
+        reference, other, presence = colour, thermal, _presence(images)
+        if self.frame == "thermal":
+            reference, other, presence = thermal, colour, presence.flip(1)
         # Each task trains only its own part: detection must not bend the warp, nor alignment the features.
         alignment = self.align(reference[0].detach(), other[0].detach(), presence[:, 0] * presence[:, 1])
-
-        def maps(presence: Tensor) -> list[Tensor]:
-            ordered = presence.flip(1) if self.frame == "thermal" else presence
-            levels = zip(self.fuse, reference, other, strict=True)
-            return [fuse(*pair, alignment.warps.detach(), ordered) for fuse, *pair in levels]
-
-        return Features(maps(presence), alignment, None if kept is None else maps(presence * kept))
+        levels = zip(self.fuse, reference, other, strict=True)
+        return [fuse(*maps, alignment.warps.detach(), presence) for fuse, *maps in levels], alignment
 
     def _bodies(self) -> list[Backbone]:
         return [self.colour, self.thermal] if self.thermal else [self.colour]

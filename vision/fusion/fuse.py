@@ -18,7 +18,7 @@ class DeformableFusion(nn.Module):
     """Each reference cell reads the other camera around its aligned place, and a gate weighs the two.
 
     The queries come from both cameras, so they still see the scene when the reference is dark. Untrained, the result is
-    close to a mean of the aligned maps, which a neck that was trained on one camera can use.
+    close to the mean of the aligned maps, which a neck that was trained on one camera can use.
     """
 
     def __init__(self, channels: int) -> None:
@@ -31,9 +31,8 @@ class DeformableFusion(nn.Module):
         self.weights = nn.Linear(_WIDTH, self.heads * _POINTS)
         self.gate = nn.Linear(_WIDTH, self.heads)
         self.out = nn.Linear(_WIDTH, channels)
-        for layer in (self.offsets, self.weights, self.out):
+        for layer in (self.offsets, self.weights, self.gate, self.out):
             start_constant(layer)
-        start_constant(self.gate, -0.5)  # towards the camera that the boxes are drawn on
         self.offsets.bias = nn.Parameter((grid(2, 2) / 4).repeat(self.heads, 1).flatten())  # in cells
 
     def forward(self, reference: Tensor, other: Tensor, warps: Tensor, presence: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from vision.data.loader import TrainingBatches
 from vision.data.misalign import Mishaps
 from vision.data.records import Split
 
-_USUAL_MISALIGN = 0.7
+_USUAL_MISALIGN = 0.85
 
 
 def training_batches(config: Config, split: Split, rank: int = 0, ranks: int = 1) -> TrainingBatches:

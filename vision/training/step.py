@@ -80,7 +80,7 @@ class Trainer:
             pixels, targets = self._to_device(part.images), part.targets.map(self._to_device)
             with self._network.no_sync() if self.team.joined and part is not parts[-1] else nullcontext():
                 with self.hardware.autocast():
-                    output = self._network(pixels, self.detector.noised(targets), targets.kept)
+                    output = self._network(pixels, self.detector.noised(targets))
                 losses = detection_loss(output, targets, (images, objects))
                 terms = torch.stack(list(losses.values())) * (not part.filler)
                 self.scaler.scale(terms.sum() * self.team.size).backward()  # DDP averages over the ranks
