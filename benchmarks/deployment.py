@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 from PIL import Image
 
 import vision
@@ -27,6 +26,8 @@ def exported(source: str, data: Path) -> None:
     assert model.categories == dataset.categories
     with tempfile.TemporaryDirectory() as folder:
         vision.export(source, path := Path(folder, "model.onnx"))
+        import onnxruntime  # after the export, which turns its telemetry off
+
         session = onnxruntime.InferenceSession(path)
 
     def run(index: int) -> list[np.ndarray]:

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run in several processes, and tiny models gain nothing
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 if "VIPER_TEST_GPU" not in os.environ:  # many tests expect the same bits from two runs
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 

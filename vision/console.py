@@ -24,11 +24,12 @@ def clock(seconds: float) -> str:
 @contextmanager
 def progress(title: str, start: float = 0.0) -> Iterator[Callable[[float, str], None]]:
     """Yields a function that takes the share done, from 0 to 1, and a few words on the state."""
-    columns = TextColumn(title), BarColumn(), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
+    name, state = (TextColumn(text, markup=False) for text in ("{task.fields[title]}", "{task.description}"))
+    columns = name, BarColumn(), TaskProgressColumn(), state
     live = console.is_terminal and not console.quiet
     started = printed = time.monotonic()
     with Progress(*columns, console=console, transient=True, disable=not live, refresh_per_second=2) as bar:
-        task = bar.add_task("", total=1)
+        task = bar.add_task("", total=1, title=title)
 
         def update(done: float, state: str) -> None:
             nonlocal printed

@@ -39,12 +39,14 @@ def output_folder(
     if out is None:
         numbered = (_runs(beside) / (name if number == 1 else f"{name}-{number}") for number in count(1))
         out = next(path for path in numbered if not path.exists())
-    folder = Path(out)
-    if not next(path for path in (folder, *folder.absolute().parents) if path.exists()).is_dir():
-        raise UserError(f"{folder} cannot be a folder: a file is in the way. Choose another --out.")
+    folder = Path(out).expanduser()
+    if not next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path)).is_dir():
+        raise UserError(f"{folder} cannot be a folder: a file or a broken link is in the way. Choose another --out.")
     is_run = (folder / BEST).exists() or (folder / RESUME).exists()
+    if is_run and not must_be_empty:
+        raise UserError(f"{folder} already holds a training run. Choose another --out.")
     if is_run or (must_be_empty and any(folder.glob("[!.]*"))):
-        remedy = "add --resume" if is_run and must_be_empty else "delete it"
+        remedy = "add --resume" if is_run else "empty it"
         raise UserError(f"{folder} already holds files that could be overwritten. Choose another --out, or {remedy}.")
     return folder
 

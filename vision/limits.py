@@ -4,7 +4,7 @@ from pathlib import Path
 
 from vision.errors import UserError
 
-_MEGABYTES = {".json": 4096, ".xml": 64, ".txt": 256}
+_MEGABYTES = {".json": 4096, ".xml": 64, ".txt": 256, ".csv": 256}
 _OTHER_MEGABYTES = 4  # YAML, and lists of class names
 
 

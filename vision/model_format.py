@@ -9,7 +9,7 @@ from safetensors.torch import save
 
 from vision.atomic import write_atomically
 from vision.errors import UserError
-from vision.folders import BEST
+from vision.folders import BEST, RESUME
 from vision.state_dicts import StateDict, read_tensors
 
 FORMAT_VERSION = 1
@@ -18,9 +18,11 @@ _KEY = "viper_detr"
 
 def model_file(source: str | Path) -> Path | None:
     """The file that `source` means, itself or a run folder's best; None for a name, a hub id or another folder."""
-    path = Path(source)
+    path = Path(source).expanduser()
     if (path / BEST).is_file():
         return path / BEST
+    if (path / RESUME).is_file():
+        raise UserError(f"{path} has no best model yet. Go on with --resume, or give its {RESUME}.")
     return path if path.is_file() or path.suffix in (".safetensors", ".pt", ".pth") else None
 
 

@@ -24,7 +24,6 @@ class Team:
 
     rank: int = 0
     size: int = 1
-    local_rank: int = 0
     local_size: int = 1
     joined: bool = False
 
@@ -73,8 +72,8 @@ def join_team(rendezvous: str = "env://") -> Team:
     """Meet the other processes, if there are any. From then on only the leader prints."""
     if not {"RANK", "WORLD_SIZE", "LOCAL_RANK"} <= os.environ.keys():
         return Team()
-    rank, size, local_rank = (int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
+    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     console.quiet = rank > 0
     if not dist.is_initialized():
         dist.init_process_group("gloo", rendezvous, _PATIENCE, size, rank)
-    return Team(rank, size, local_rank, int(os.environ.get("LOCAL_WORLD_SIZE", size)), joined=True)
+    return Team(rank, size, int(os.environ.get("LOCAL_WORLD_SIZE", size)), joined=True)

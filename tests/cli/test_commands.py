@@ -59,6 +59,7 @@ def test_predict_keeps_equal_names_apart_and_leaves_its_inputs_alone(cli, traine
         ("evaluate {model} --data {data} --split test", "test"),
         ("predict {model} gone.jpg", "gone.jpg does not exist"),
         ("evaluate --data {data}", "either a MODEL or --results"),
+        ("evaluate {model} --data {data} --engine fast", "no engine 'fast'"),
         ("check_data nowhere", "nowhere does not exist"),
         ("export {model} --out model.pt", "does not end in .onnx"),
     ],
@@ -93,3 +94,8 @@ def test_unsplit_data_is_never_passed_off_as_a_split(cli, trained, blocks, tmp_p
     assert cli("evaluate", trained.best, "--data", "photos", "--split", "test")[0] == 2
     code, printed = cli("evaluate", trained.best, "--data", "photos")
     assert code == 0 and "all of it is scored" in printed
+
+
+def test_a_broken_link_is_no_output_folder(cli, blocks, tmp_path):
+    (tmp_path / "runs").symlink_to(tmp_path / "unmounted")
+    assert "broken link is in the way" in cli("train", "detr_swin", "--data", blocks)[1]

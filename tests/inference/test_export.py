@@ -53,7 +53,7 @@ def test_a_vit_with_one_class_and_ten_queries(make_blocks, tiny, tiny_vit, tmp_p
     more = {"data.max_size": 200} if head == "classic" else {"model.backbone.windows": 2}
     data = make_blocks({3: "red"})
     run = vision.train("detr_vit", data, tmp_path, overrides=tiny | settings | more)
-    assert_exports_alike(run.best, data / "val/val0.png", image_size=(96, 64))
+    assert_exports_alike(run.best, data / "val/val0.png", image_size=(96, 64) if head == "classic" else None)
 
 
 def test_a_file_that_fails_the_check_is_not_written(trained, tmp_path, monkeypatch):

@@ -132,8 +132,11 @@ def test_running_out_of_memory_ends_with_advice(train, monkeypatch, settings, ad
         raise torch.OutOfMemoryError
 
     monkeypatch.setattr(Trainer, "accumulate_gradients", too_much)
-    with pytest.raises(vision.UserError, match=advice):
-        train("run", settings)
+    with pytest.raises(vision.UserError, match="ran out of memory"):
+        train("run")
+    for given in (settings, {}):  # what a resume was given is kept, even if it then fails
+        with pytest.raises(vision.UserError, match=advice):
+            train("run", given, resume=True)
 
 
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")

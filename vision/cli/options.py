@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-MODEL_HELP = "A best.safetensors, or the hub id or folder of a DETR or RF-DETR."
+MODEL_HELP = "A best.safetensors or its run folder, or the hub id or folder of a DETR or RF-DETR."
 
 ModelSource = Annotated[str, Argument(help=MODEL_HELP)]
 Tile = Annotated[int | None, Option(help="Cut large images into overlapping tiles of this side, in pixels.")]

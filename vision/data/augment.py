@@ -38,7 +38,7 @@ class Augmentation:
         mishaps: Mishaps | None = None,
     ) -> None:
         self.sizing, self.flip, self.scale, self.crop, self.mishaps = sizing, flip, scale, crop, mishaps
-        jitter = albumentations.ColorJitter(colour, colour, colour, min(colour / 10, 0.5), p=1)
+        jitter = albumentations.ColorJitter(colour, colour, colour, colour / 10, p=1)
         self.recolour = albumentations.Compose([jitter], strict=True) if colour else None
 
     def __call__(self, samples: list[Sample], side: int, rng: np.random.Generator) -> Sample:

@@ -9,7 +9,6 @@ import hotcoco
 import numpy as np
 
 from vision.data.records import Split
-from vision.errors import UserError
 from vision.evaluation.results import Results, corners_to_xywh
 from vision.structures import Category
 
@@ -56,8 +55,6 @@ def evaluator_for(split: Split, classes: int, results: Results, engine: str = "h
     )
     if engine == "pycocotools":
         return _pycocotools(images, categories, [*truth, split.areas, split.ignored], found)
-    if engine != "hotcoco":
-        raise UserError(f"There is no engine '{engine}'. Use hotcoco or pycocotools.")
     labels = hotcoco.COCO.from_arrays(images, categories, *truth, area=split.areas, iscrowd=split.ignored)
     return hotcoco.COCOeval(labels, labels.load_res(found), "bbox")
 
@@ -84,11 +81,9 @@ def _twelve(split: Split, categories: Sequence[Category], results: Results, cap:
 
 
 def _pycocotools(images: list[Any], categories: list[Any], truth: list[np.ndarray], found: np.ndarray) -> Any:
-    try:
-        from pycocotools.coco import COCO
-        from pycocotools.cocoeval import COCOeval
-    except ImportError:
-        raise UserError("--engine pycocotools needs that package. Run `pip install pycocotools`.") from None
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
     keys, labels = ("image_id", "category_id", "bbox", "area", "iscrowd"), COCO()
     rows = zip(*(column.tolist() for column in truth), strict=True)
     boxes = [{"id": number, **dict(zip(keys, row, strict=True))} for number, row in enumerate(rows, 1)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,10 @@ class Scoring:
     def __post_init__(self) -> None:
         if self.protocol not in (None, "coco", "kaist"):
             raise UserError(f"There is no protocol '{self.protocol}'. Use coco or kaist.")
+        if self.engine not in ("hotcoco", "pycocotools"):
+            raise UserError(f"There is no engine '{self.engine}'. Use hotcoco or pycocotools.")
+        if not find_spec(self.engine):
+            raise UserError(f"The engine {self.engine} is not installed. Run `pip install {self.engine}`.")
         if self.max_detections < 1:
             raise UserError(f"The cap on detections is {self.max_detections}. Give 1 or more.")
 
@@ -80,7 +85,7 @@ def open_split(data: str | Path, split: str | None, cameras: Cameras | None = No
     if is_config(existing(data)):
         config = load_config(data)
         data, layout = config.data_path(data), config.layout()
-        cameras = replace(cameras, pairing=config.data.pairing) if cameras else config.cameras()
+        cameras = replace(cameras, pairing=config.data.pairing or cameras.pairing) if cameras else config.cameras()
     dataset = open_dataset(data, splits=[split or VAL_OR_ONLY], cameras=cameras, layout=layout)
     name, chosen = next(iter(dataset.splits.items()))
     if name == UNSPLIT and split not in (None, UNSPLIT):

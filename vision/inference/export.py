@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import warnings
 from dataclasses import asdict
 from importlib.util import find_spec
@@ -18,6 +19,8 @@ from vision.detr.detector import Detector
 from vision.detr.postprocess import class_scores
 from vision.errors import UserError
 from vision.inference.model import Model, load
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports each session to its makers
 
 _OPSET = 18
 _OUTPUTS = ["boxes", "scores", "labels", "class_scores"]
@@ -46,6 +49,8 @@ def export(model: str | Path, out: str | Path, image_size: tuple[int, int] | Non
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
         raise UserError(f'Exporting needs {", ".join(missing)}. In the project\'s folder, run `pip install ".[onnx]"`.')
     loaded = load(model, "cpu", "fp32")
+    if image_size and loaded.sizing.max_size is None:
+        raise UserError(f"{model} stretches every image to one square, so it takes no --image-size. Leave it out.")
     network, size = _Deployed(loaded.detector).eval(), loaded.sizing.of(*image_size or _USUAL_IMAGE)
     images = _test_images(size, len(loaded.detector.mean))
     for chatty in ("torch.onnx", "onnxscript", "onnx_ir"):
@@ -95,11 +100,10 @@ def _checked(content: bytes, network: nn.Module, images: Tensor) -> float:
     import onnxruntime
 
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    boxes, scores, _, _ = network(images)
-    expected, gaps = torch.cat([boxes, scores[..., None]], -1), []
+    expected, gaps = network(images), []
     for count in (1, 3):
-        boxes, scores = map(torch.from_numpy, session.run(_OUTPUTS[:2], {"images": images[:count].numpy()}))
-        gaps.append(torch.cdist(torch.cat([boxes, scores[..., None]], -1), expected[:count], p=np.inf).amin(-1))
+        found = list(map(torch.from_numpy, session.run(_OUTPUTS, {"images": images[:count].numpy()})))
+        gaps.append(torch.cdist(_by_query(*found), _by_query(*expected)[:count], p=np.inf).amin(-1))
     gap = torch.cat(gaps)
     if (unlike := 1 - (gap < _TOLERANCE).float().mean()) > _MOST_UNLIKE:
         raise UserError(
@@ -107,3 +111,8 @@ def _checked(content: bytes, network: nn.Module, images: Tensor) -> float:
             "file was written. Upgrade onnxruntime and onnxscript."
         )
     return float(gap.median())
+
+
+def _by_query(boxes: Tensor, scores: Tensor, labels: Tensor, class_scores: Tensor) -> Tensor:
+    """[B, Q, all outputs]. A label is given by its score, since two classes may tie."""
+    return torch.cat([boxes, scores[..., None], class_scores.gather(-1, labels[..., None]), class_scores], -1)

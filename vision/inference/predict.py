@@ -41,6 +41,10 @@ class Prediction:
 
     def run(self, sources: Sequence[Source]) -> None:
         """Unreadable files are reported after the rest are done."""
+        if self.model.cameras.use == "thermal" and any(source.thermal for source in sources):
+            alone = [source.path for source in sources if not source.thermal]
+            self._faults += [f"{path} has no thermal partner, and the model sees nothing else." for path in alone]
+            sources = [source for source in sources if source.thermal]
         images, videos = ([one for one in sources if one.is_video == kind] for kind in (False, True))
         with atomic_file(self.folder / "detections.json") as file:
             file.write(b"[")
@@ -53,12 +57,8 @@ class Prediction:
             raise UserError("\n".join(self._faults))
 
     def _images(self, sources: Sequence[Source], file: BinaryIO) -> None:
-        needs_thermal = self.model.cameras.use == "thermal" and any(source.thermal for source in sources)
-
         def read(source: Source) -> tuple[Source, Scene] | None:
             try:
-                if needs_thermal and not source.thermal:
-                    raise UserError(f"{source.path} has no thermal partner, and the model sees nothing else.")
                 return source, self.model.read(source.path, source.thermal)
             except UserError as error:
                 self._faults.append(str(error))

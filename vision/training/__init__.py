@@ -25,6 +25,7 @@ def train(
 ) -> Run:
     """Train as `viper-detr train` does. `overrides` holds settings, such as {"train.minutes": 10}."""
     started = time.monotonic()
+    out = None if out is None else Path(out).expanduser()
     paths = {key: str(path) for key, path in (("data.path", data), ("init", init)) if path is not None}
     settings = load_config(config, {**(overrides or {}), **paths})
     if os.environ.get("RANK", "0") == "0":  # the other ranks need not see these folders

@@ -29,15 +29,16 @@ class Keeper:
         self.folder, self.plan, self.trainer, self.schedule = folder, plan, trainer, schedule
         self.best = plan.best
         self.best_results: Results | None = None
-        self.writes = trainer.team.leads
+        self.writes, pages = trainer.team.leads, Pages(**plan.start.training.get("pages", {}))
         if self.writes:
-            if not plan.start.training:  # first, so that a run that is killed from here on can be resumed
-                self._state(Pages()).write(folder / RESUME)
+            # First, so that a run that fails from here on can be resumed, with the settings that it has now.
+            if plan.origin != plan.start.training.get("origin"):
+                self._state(pages).write(folder / RESUME)
             settings = yaml.safe_dump(plan.config.model_dump(mode="json"), sort_keys=False)
             write_atomically(folder / "config.yaml", settings.encode())
             if self.best:
                 write_metrics(folder, self.best)
-        self.journal = Journal(folder if self.writes else None, schedule, Pages(**plan.start.training.get("pages", {})))
+        self.journal = Journal(folder if self.writes else None, schedule, pages)
 
     def keep_if_best(self, validation: Validation) -> bool:
         # Where AP cannot tell two models apart, the one trained longer is the better bet.
