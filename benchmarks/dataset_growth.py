@@ -12,9 +12,9 @@ from PIL import Image
 
 BOXES = 7
 OPEN = """
-import resource, sys, time
+import re, sys, time
 from vision.data.dataset import open_dataset
-peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+peak = lambda: int(re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1]) // 1024  # not inherited
 before, seconds = peak(), []
 for _ in range(2):
     start = time.perf_counter()
