@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -71,10 +70,7 @@ def _from_json(text: str, path: Path, dataset: Dataset, split: Split) -> tuple[n
         images, classes = (
             [row[key] for row in rows] for key in ("file_name" if by_name else "image_id", "category_id")
         )
-        lists = [row["bbox"] for row in rows]
-        if set(map(len, lists)) - {4}:
-            raise ValueError("a bbox does not have four numbers")
-        boxes = np.fromiter(chain.from_iterable(lists), np.float64, 4 * len(rows)).reshape(-1, 4)
+        boxes = np.array([row["bbox"] for row in rows], np.float64).reshape(len(rows), 4)
         scores = np.array([row["score"] for row in rows], np.float64).reshape(len(rows))
         image_of = _by_name(split) if by_name else _by_id(split, stems=dataset.format != "COCO")
         label_of: dict[int | str, int] = {category.id: label for label, category in enumerate(dataset.categories)}
