@@ -12,7 +12,7 @@ from vision.errors import UserError
 from vision.folders import BEST, RESUME
 from vision.state_dicts import StateDict, read_tensors
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KEY = "viper_detr"
 
 
@@ -39,8 +39,8 @@ def read_model_file(path: Path) -> tuple[dict[str, Any], StateDict]:
         metadata = file.metadata() or {}
     if _KEY not in metadata:
         raise UserError(f"{path} is not a Viper-DETR model file. For a published checkpoint, give its folder.")
-    if (version := metadata.get("format_version")) != str(FORMAT_VERSION):
+    if (version := metadata.get("format_version")) not in map(str, range(1, FORMAT_VERSION + 1)):
         raise UserError(
-            f"{path} has format version {version}; this release reads {FORMAT_VERSION}. Upgrade viper-detr."
+            f"{path} has format version {version}; this release reads up to {FORMAT_VERSION}. Upgrade viper-detr."
         )
     return json.loads(metadata[_KEY]), tensors

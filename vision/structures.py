@@ -138,6 +138,15 @@ class Layout:
     format: str | None = None
     splits: dict[str, tuple[str, str]] = field(default_factory=dict)  # the labels and images, within its folder
     classes: list[str] | None = None  # for YOLO
+    encoding: str = "utf-8"  # of its text files
+
+
+@dataclass(frozen=True)
+class SplitRecord:
+    """Which images a model may be scored on, by the digests of their files. It covers the runs it started from too."""
+
+    trained: np.ndarray  # [N] int64; also the video frames that were left out as too near to held-out ones
+    held_out: np.ndarray  # [M] int64
 
 
 @dataclass(frozen=True)

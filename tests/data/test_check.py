@@ -8,7 +8,7 @@ from PIL import Image
 
 import vision
 from vision.data import image_check
-from vision.data.dataset import training_splits
+from vision.data.splits import training_splits
 from vision.data.to_coco import write_coco
 from vision.structures import Layout
 

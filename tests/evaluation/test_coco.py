@@ -24,6 +24,7 @@ def random_split(rng, counts, crowds=0.0):
         inputs=np.array([[b"x"]] * len(counts)),
         digests=np.arange(len(counts)),
         times=np.full(len(counts), ""),
+        difficult=np.zeros(len(size), bool),
         occluded=np.zeros(len(size), bool),
         image_ids=rng.permutation(len(counts)) * 7,
         sizes=np.full((len(counts), 2), 400),

@@ -136,6 +136,7 @@ class DataConfig(Section):
     train: SplitConfig = SplitConfig()
     val: SplitConfig = SplitConfig()
     classes: list[str] | None = None
+    encoding: str = "utf-8"
     size: Side = 448
     max_size: Side | None = None
     antialias: bool = True
@@ -222,7 +223,7 @@ class Config(Section):
     def layout(self) -> Layout:
         splits = {"train": self.data.train, "val": self.data.val}
         places = {name: (one.labels, one.images) for name, one in splits.items() if one.labels and one.images}
-        return Layout(self.data.format, places, self.data.classes)
+        return Layout(self.data.format, places, self.data.classes, self.data.encoding)
 
     def cameras(self) -> Cameras:
         return Cameras(self.model.cameras, self.model.frame, self.data.pairing, self.data.levels)

@@ -102,6 +102,7 @@ def build_split(
         labels=np.array([labels[box.name] for box in objects], np.int64)[kept],
         areas=np.where(areas > 0, areas, sides.prod(1))[kept],
         ignored=np.array([box.ignored for box in objects], bool)[kept],
+        difficult=np.array([box.difficult for box in objects], bool)[kept],
         occluded=np.array([box.occluded for box in objects], bool)[kept],
     )
     notes = tally(f"Boxes in '{name}' clipped to the image's edge", [entries[i].image.name for i in owners[clipped]])

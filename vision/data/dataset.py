@@ -1,9 +1,7 @@
-"""Opens a dataset in any of the label formats, and divides it for training."""
+"""Opens a dataset in any of the label formats."""
 
 from collections.abc import Collection
 from pathlib import Path
-
-import numpy as np
 
 from vision.data.assemble import build_split, measure_images, merge_categories
 from vision.data.cameras import choose_cameras
@@ -11,7 +9,7 @@ from vision.data.formats import coco
 from vision.data.formats.draft import Draft, Entry, Reading, collector_paused, tally
 from vision.data.formats.tree import UNSPLIT, split_mentioned, split_named
 from vision.data.layout import recognise
-from vision.data.records import Dataset, Split
+from vision.data.records import Dataset
 from vision.errors import UserError, listing
 from vision.folders import existing
 from vision.structures import Cameras, Layout
@@ -33,6 +31,7 @@ def open_dataset(
         tree, reading = recognise(path, cameras, layout or Layout())
         drafts, notes = _read_splits(reading, splits, path)
         notes += choose_cameras(list(drafts.values()), tree, cameras)
+        test_files = _test_files(reading, drafts)
     except OSError as error:
         cause = f"{error.filename or path} cannot be read ({error.strerror})"
         raise UserError(f"{cause}. Check the path and its permissions.") from None
@@ -43,7 +42,7 @@ def open_dataset(
     for name, draft in drafts.items():
         built[name], repairs = build_split(name, draft, categories, sizes)
         notes += draft.notes + repairs
-    return Dataset(tree.root, reading.format, categories, built, list(dict.fromkeys(notes)))
+    return Dataset(tree.root, reading.format, categories, built, list(dict.fromkeys(notes)), test_files)
 
 
 @collector_paused()
@@ -57,46 +56,6 @@ def open_annotations(path: Path, split: str | None = None) -> Dataset:
         raise UserError(f"{path} has no '{name}' split. Choose from: {listing(parts)}.")
     categories, _ = merge_categories([draft])
     return Dataset(path.parent, "COCO", categories, {name: build_split(name, parts[name], categories, None)[0]})
-
-
-def training_splits(dataset: Dataset, seed: int, holdout: float) -> tuple[Split, Split, list[str]]:
-    """Training and validation images, and notes. Without a validation split, the fraction `holdout` becomes one."""
-    name = next((name for name in ("train", UNSPLIT, "val") if name in dataset.splits), None)
-    if name is None:
-        raise UserError(
-            "The dataset has only a test split, which is never trained on. "
-            "Give the folder that holds all the splits, or take 'test' out of the name."
-        )
-    pool = dataset.splits[name]
-    has_objects = np.bincount(pool.owners()[~pool.ignored], minlength=len(pool)) > 0
-    if not has_objects.any():
-        raise UserError(
-            f"The '{name}' split has no boxes to learn from (crowd and difficult ones do not count). "
-            "Check that the labels were exported with the images."
-        )
-    if name == "train" and "val" in dataset.splits:
-        val = dataset.splits["val"]
-        train, notes = _without_copies(pool, val)
-        return (
-            train,
-            val,
-            notes + ["The validation split has no boxes, so its AP is undefined."] * bool(val.ignored.all()),
-        )
-    if len(pool) < 2:
-        raise UserError("The dataset has one image, and training needs another for validation. Label more images.")
-
-    order = np.random.default_rng(seed).permutation(len(pool))
-    # Training gets the first image with boxes and validation the second, so that each has some if that is possible.
-    reserved = order[has_objects[order]][:2]
-    order = np.concatenate([reserved[1:], order[~np.isin(order, reserved)], reserved[:1]])
-    count = min(max(round(holdout * len(pool)), 1), len(pool) - 1)
-    train, val = pool.subset(order[count:]), pool.subset(order[:count])
-    lacking = "training" if name == "val" else "validation"
-    notes = [f"There is no {lacking} split, so {count} of the {len(pool)} images are held out by seed {seed}."]
-    if len(reserved) < 2:
-        notes.append("Only one image has boxes, so validation has none and its AP is undefined.")
-    train, left_out = _without_copies(train, val)
-    return train, val, notes + left_out
 
 
 def _read_splits(reading: Reading, wanted: Collection[str] | None, path: Path) -> tuple[dict[str, Draft], list[str]]:
@@ -131,6 +90,17 @@ def _read_splits(reading: Reading, wanted: Collection[str] | None, path: Path) -
     return drafts, notes + [f"The '{name}' split has no images." for name in empty]
 
 
+def _test_files(reading: Reading, drafts: dict[str, Draft]) -> list[Path]:
+    """The images that training must stay clear of. They are not decoded, and may be missing."""
+    if "test" not in reading.splits or "train" not in drafts:
+        return []
+    try:
+        test = drafts.get("test") or reading.splits["test"]()
+    except UserError as error:
+        raise UserError(f"{error}\nTraining reads the test split too, to keep its images out.") from None
+    return [entry.image for entry in test.entries if entry.found]
+
+
 def _drop_repeats(draft: Draft) -> None:
     seen: dict[Path, Entry] = {}
     for entry in draft.entries:
@@ -162,13 +132,3 @@ def _identity(entry: Entry) -> object:
         return entry.source, entry.image
     status = entry.image.stat()
     return (status.st_dev, status.st_ino) if status.st_ino else entry.image  # some network drives number no files
-
-
-def _without_copies(train: Split, val: Split) -> tuple[Split, list[str]]:
-    """Unless all are copies, which is a way to see whether a model can learn its images by heart."""
-    copied = np.isin(train.digests, val.digests)
-    kept = train.subset(np.flatnonzero(~copied))
-    if not copied.any() or kept.ignored.all():
-        return train, []
-    names = [train.path(index).name for index in np.flatnonzero(copied).tolist()]
-    return kept, tally("Training images left out as they are identical to validation images", names)

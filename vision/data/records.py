@@ -25,6 +25,7 @@ class Split:
     labels: np.ndarray  # [M] indices into Dataset.categories
     areas: np.ndarray  # [M] the label file's area, else the box's; COCO's size ranges use it
     ignored: np.ndarray  # [M] crowd or difficult: never a positive in training, an ignore region in evaluation
+    difficult: np.ndarray  # [M] those of the ignored that are one object, as in Pascal VOC, and not a region
     occluded: np.ndarray  # [M] heavily, by KAIST's measure
 
     def __len__(self) -> int:
@@ -64,6 +65,7 @@ class Split:
             labels=self.labels[rows],
             areas=self.areas[rows],
             ignored=self.ignored[rows],
+            difficult=self.difficult[rows],
             occluded=self.occluded[rows],
         )
 
@@ -75,3 +77,4 @@ class Dataset:
     categories: list[Category]  # shared by all splits
     splits: dict[str, Split]  # "train", "val", "test" or the name that the files use
     notes: list[str] = field(default_factory=list)  # what was repaired or assumed, as sentences for the user
+    test_files: list[Path] = field(default_factory=list)  # the test split's images, even if it was not asked for

@@ -23,7 +23,8 @@ from vision.errors import UserError
 from vision.hardware import Hardware
 from vision.inference.prepare import prepared_copy
 from vision.inference.tiles import detect_in_tiles
-from vision.structures import USUAL_THRESHOLD, Cameras, Category, Detections, Output, Sizing
+from vision.model_format import model_file
+from vision.structures import USUAL_THRESHOLD, Cameras, Category, Detections, Output, Sizing, SplitRecord
 from vision.weights.sources import open_checkpoint
 
 Item = TypeVar("Item")
@@ -36,11 +37,18 @@ def load(source: str | Path, device: str = "auto", precision: str = "auto") -> "
     """Open one of our model files, or the hub id or folder of a published DETR or RF-DETR."""
     hardware, saved = Hardware.choose(device, precision), open_checkpoint(source)
     detector = saved.detector(source)
-    return Model(detector, saved.categories, saved.sizing, hardware, saved.cameras, saved.threshold, final=True)
+    model = Model(detector, saved.categories, saved.sizing, hardware, saved.cameras, saved.threshold, final=True)
+    model.source, model.split = str(source), saved.split
+    model.is_published = model_file(source) is None
+    return model
 
 
 class Model:
     """`detector` is the plain fp32 network. If its weights are `final`, predictions come from a faster copy."""
+
+    source: str | None = None  # what it was loaded from
+    split: SplitRecord | None = None
+    is_published = False
 
     def __init__(
         self,

@@ -9,9 +9,10 @@ import torch
 from vision.build import build_detector, configured_backbone
 from vision.config import Config, changed
 from vision.console import say
-from vision.data.dataset import open_dataset, training_splits
+from vision.data.dataset import open_dataset
 from vision.data.findings import findings
 from vision.data.records import Split
+from vision.data.splits import training_splits
 from vision.data.synthetic import generate_sample
 from vision.evaluation.coco import Metrics
 from vision.folders import BEST, RESUME

@@ -11,9 +11,9 @@ from vision.config import ModelConfig
 from vision.detr.detector import Detector
 from vision.model_format import read_model_file, write_model_file
 from vision.state_dicts import StateDict, load_exactly, under
-from vision.structures import Cameras, Category, Sizing
+from vision.structures import Cameras, Category, Sizing, SplitRecord
 
-_TRAINING = "training/"
+_TRAINING, _SPLIT = "training/", "split/"
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Checkpoint:
     metrics: dict[str, Any] = field(default_factory=dict)  # of that validation
     training: dict[str, Any] = field(default_factory=dict)  # in a resume state: where the run stands
     training_tensors: StateDict = field(default_factory=dict)
+    split: SplitRecord | None = None  # published checkpoints and files of format version 1 have none
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
@@ -35,17 +36,19 @@ class Checkpoint:
         cameras: dict[str, Any] = {
             key: tuple(one) if isinstance(one, list) else one for key, one in description["cameras"].items()
         }
+        digests = {side: tensor.numpy() for side, tensor in under(_SPLIT, tensors).items()}
         return cls(
             ModelConfig.model_validate(description["model"]),
             description["backbone"],
             [Category(**category) for category in description["categories"]],
             Sizing(**description["sizing"]),
-            {key: tensor for key, tensor in tensors.items() if not key.startswith(_TRAINING)},
+            {key: tensor for key, tensor in tensors.items() if not key.startswith((_TRAINING, _SPLIT))},
             Cameras(**cameras),
             description["threshold"],
             description["metrics"],
             description["training"],
             under(_TRAINING, tensors),
+            SplitRecord(**digests) if digests else None,
         )
 
     def write(self, path: Path) -> None:
@@ -59,9 +62,10 @@ class Checkpoint:
             "metrics": self.metrics,
             "training": self.training,
         }
-        write_model_file(
-            path, description, self.tensors | {_TRAINING + key: t for key, t in self.training_tensors.items()}
-        )
+        tensors = self.tensors | {_TRAINING + key: tensor for key, tensor in self.training_tensors.items()}
+        if self.split:
+            tensors |= {_SPLIT + side: torch.tensor(digests) for side, digests in asdict(self.split).items()}
+        write_model_file(path, description, tensors)
 
     def detector(self, source: object) -> Detector:
         with torch.random.fork_rng([]):  # loading a model should not move the caller's random state

@@ -24,6 +24,7 @@ class Box(NamedTuple):
     ignored: bool = False
     area: float = 0.0  # 0 when the file gives none
     occluded: bool = False  # heavily, by KAIST's measure
+    difficult: bool = False  # it is ignored, but one object and not a region
 
 
 class Entry(NamedTuple):

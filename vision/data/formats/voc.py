@@ -113,7 +113,7 @@ def _box(element: Element) -> Box:
         raise ValueError("it has several <bndbox>, and each needs an <object> of its own")
     x1, y1, x2, y2 = map(number, corners)
     difficult = _text(element, "difficult").lower() in ("1", "1.0", "true", "yes")
-    return Box(class_name(name), (min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)), difficult)
+    return Box(class_name(name), (min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)), difficult, difficult=difficult)
 
 
 def _with_images(tree: Tree, images: Finder, entries: list[Entry]) -> dict[Path, Entry]:
