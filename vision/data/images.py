@@ -1,6 +1,7 @@
 """The one image reader, shared by training, evaluation and prediction."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,13 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, TiffImagePlugin
 from vision.errors import UserError
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".ppm", ".pgm", ".tif", ".tiff", ".webp"})
+_PREDICTED = re.compile(r".+\.\w+\.(boxes|attention|cls)\.(jpg|mp4)")  # as in photo.png.boxes.jpg
+_WRITTEN_BESIDE = {  # a user's photo may have one of these names, but not with that neighbour
+    "labels.jpg": "augmented.jpg",
+    "augmented.jpg": "labels.jpg",
+    "predictions.jpg": "log.jsonl",
+    "curves.png": "log.jsonl",
+}
 _SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations
 
 # NumPy's default float is 64 bits wide. Pillow can unpack it, but does not expect it in a TIFF.
@@ -22,6 +30,13 @@ Levels = tuple[float, float]
 
 def is_image_file(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")
+
+
+def is_drawn_output(path: Path) -> bool:
+    """Whether `predict`, `check_data` or `train` drew this picture or video, which is then no input."""
+    if neighbour := _WRITTEN_BESIDE.get(path.name):
+        return path.with_name(neighbour).exists()
+    return bool(_PREDICTED.fullmatch(path.name))
 
 
 def read_image(source: ImageSource, levels: Levels | None = None, grey: bool = False) -> np.ndarray:
