@@ -1,4 +1,4 @@
-"""The one exception for mistakes that a user can fix, and the phrases its messages share."""
+"""The exceptions for mistakes that a user can fix, and the phrases their messages share."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class UserError(Exception):
     """Names the file or setting, the cause and the remedy. The CLI prints it and exits with code 2."""
+
+
+class NonFiniteOutput(UserError):
+    """A network gave NaN or infinity, which must not pass for an image with nothing in it."""
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

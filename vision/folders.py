@@ -1,19 +1,24 @@
 """The paths that users give: inputs that must exist, and output folders that never overwrite earlier work."""
 
+import logging
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from vision.errors import UserError, suggestion
+from vision.errors import UserError, listing, suggestion
+from vision.locks import locked
 
 BEST, RESUME = "best.safetensors", "resume.safetensors"
 LABEL_FOLDERS = frozenset({"annotations", "annotation", "anns", "ann", "labels", "label", "xml", "xmls", "json"})
 _SECONDS_TO_LET_GO = 10  # the loader workers of a killed run take up to five to notice
+_EARLIER = "earlier"
+
+_log = logging.getLogger(__name__)
 
 
 def existing(path: str | Path) -> Path:
@@ -49,6 +54,81 @@ def output_folder(
         remedy = "add --resume" if is_run else "empty it"
         raise UserError(f"{folder} already holds files that could be overwritten. Choose another --out, or {remedy}.")
     return folder
+
+
+@contextmanager
+def claimed_output(out: str | Path | None, name: str, beside: str | Path | None = None) -> Iterator[Path]:
+    """Make a command's output folder and have it alone. If nothing is written, what was made is removed again.
+
+    Commands that are given one `out` take turns, so of several ranks only one may claim it. A thread may claim again
+    what it holds.
+
+    Args:
+        out: The folder, or None for a new one of runs/name, runs/name-2, ...
+        name: The command's name.
+        beside: A dataset that a new folder must not lie in.
+    """
+    made: list[Path] = []  # innermost first
+    try:
+        with ExitStack() as stack:
+            for attempt in count():
+                folder = output_folder(out, name, beside=beside)
+                missing = [path for path in (folder, *folder.parents) if not path.exists()]
+                try:
+                    folder.mkdir(parents=True, exist_ok=out is not None)
+                except FileExistsError:  # another command took the name meanwhile
+                    continue
+                made = missing or made
+                try:
+                    stack.enter_context(locked(folder / ".lock", seconds=1, reentrant=True))
+                    break
+                except Timeout:
+                    if attempt == 0:
+                        _log.warning(f"Waiting for another command to finish writing in {folder}.")
+            yield output_folder(folder, name)  # a training run may have had it meanwhile
+    finally:
+        for path in made:
+            with suppress(OSError):  # it is not empty
+                path.rmdir()
+
+
+def keep_earlier(folder: Path, names: Iterable[str]) -> Path | None:
+    """Move files that are about to be replaced into a new `folder`/earlier/N, and say so.
+
+    Args:
+        folder: An output folder.
+        names: Paths relative to it. Those that are no file are passed over.
+
+    Returns:
+        The new folder, or None if there was nothing to move.
+    """
+    present = [name for name in dict.fromkeys(names) if (folder / name).is_file()]
+    if not present:
+        return None
+    (folder / _EARLIER).mkdir(exist_ok=True)
+    for number in count(1):
+        kept = folder / _EARLIER / str(number)
+        with suppress(FileExistsError):
+            kept.mkdir()
+            break
+    _mark_of(kept).touch()
+    for name in present:
+        (kept / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).rename(kept / name)
+    _log.warning(f"Moved the earlier {listing(present, 3)} to {kept}.")
+    return kept
+
+
+def is_kept_earlier(path: Path) -> bool:
+    """Whether `keep_earlier` put this file where it is."""
+    return _EARLIER in path.parts and any(
+        folder.parent.name == _EARLIER and _mark_of(folder).exists() for folder in path.parents
+    )
+
+
+def _mark_of(kept: Path) -> Path:
+    """The hidden file that tells our earlier/1 from a user's own."""
+    return kept.with_name(f".{kept.name}.kept")
 
 
 def folder_to_resume(out: str | Path | None, config: Path, data: str | None) -> Path:
