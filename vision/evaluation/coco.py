@@ -1,6 +1,7 @@
 """COCO's twelve numbers, computed by hotcoco or, on request, by pycocotools."""
 
 import io
+import math
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from typing import Any
@@ -15,12 +16,27 @@ from vision.structures import Category
 Metrics = dict[str, Any]  # numbers from 0 to 1, or None where undefined, and `per_class`
 
 USUAL_CAP = 100  # detections of one class in one image
+_MOST_OBJECTS_IN_COCO = 93
+_DETECTIONS_PER_OBJECT = 4  # room for the false alarms and duplicates that outrank a model's last hits
+
+
+def detection_cap(split: Split) -> int:
+    """The most detections of one class that count in an image: COCO's 100, unless an image is more crowded than its."""
+    is_object = ~split.ignored | split.difficult
+    most = int(np.bincount(split.owners()[is_object]).max(initial=0))
+    if most <= _MOST_OBJECTS_IN_COCO:
+        return USUAL_CAP
+    return math.ceil(_DETECTIONS_PER_OBJECT * most / USUAL_CAP) * USUAL_CAP
 
 
 def coco_metrics(
-    split: Split, categories: Sequence[Category], results: Results, cap: int = USUAL_CAP, engine: str = "hotcoco"
+    split: Split, categories: Sequence[Category], results: Results, cap: int | None = None, engine: str = "hotcoco"
 ) -> Metrics:
-    """The twelve numbers and each class's AP; and AP by day and by night, if the labels tell those apart."""
+    """The twelve numbers and each class's AP; and AP by day and by night, if the labels tell those apart.
+
+    `cap` is by default `detection_cap(split)`. `engine` is "hotcoco" or "pycocotools".
+    """
+    cap = cap or detection_cap(split)
     metrics = _twelve(split, categories, results, cap, engine)
     for time in ("day", "night"):
         if (chosen := split.times == time).any():

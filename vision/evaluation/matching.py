@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from vision.data.records import Split
-from vision.evaluation.coco import USUAL_CAP, evaluator_for
+from vision.evaluation.coco import detection_cap, evaluator_for
 from vision.evaluation.results import Results
 
 _RECALLS = np.linspace(0, 1, 101)
@@ -22,7 +22,8 @@ class Matches:
     objects: np.ndarray  # [IoUs, N] the row in `split` that each detection matched at IoU 0.5 to 0.95, or -1
 
     @classmethod
-    def of(cls, split: Split, results: Results, cap: int = USUAL_CAP) -> "Matches":
+    def of(cls, split: Split, results: Results, cap: int | None = None) -> "Matches":
+        cap = cap or detection_cap(split)
         results = results.finite()
         results = results[np.lexsort((split.image_ids[results.images], -results.scores))]
         classes = 1 + max(split.labels.max(initial=0), results.labels.max(initial=0))

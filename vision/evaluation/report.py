@@ -4,6 +4,7 @@ import base64
 import glob
 import io
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +16,21 @@ from vision.atomic import write_atomically
 from vision.data.images import Levels, read_image
 from vision.data.records import Split
 from vision.errors import UserError
-from vision.evaluation.coco import USUAL_CAP, Metrics
+from vision.evaluation.coco import Metrics
 from vision.evaluation.matching import Matches
 from vision.evaluation.mistakes import KINDS, Mistakes
 from vision.evaluation.results import Results
-from vision.evaluation.summary import figure
+from vision.evaluation.summary import About, figure
 from vision.folders import LABEL_FOLDERS
 from vision.structures import USUAL_THRESHOLD, Category
 
 _WORST_IMAGES, _PICTURE_SIDE, _MOST_BOXES = 12, 720, 300
 _CONFUSED_CLASSES = 20
+_THRESHOLD_ORIGINS = {
+    "model": "the model's stored threshold, which predict uses too",
+    "tuned": "tuned for the best F1 on these same images, so it flatters them a little",
+    "default": "the default threshold, not tuned on these images",
+}
 
 
 def write_report(
@@ -33,16 +39,26 @@ def write_report(
     categories: Sequence[Category],
     results: Results,
     metrics: Metrics,
+    about: About | None = None,
     *,
-    cap: int = USUAL_CAP,
     levels: Levels | None = None,
     near: Path | None = None,
     curves: Path | None = None,
-    remark: str = "",
+    matches: Matches | None = None,
 ) -> None:
-    """`near` is the label file's folder, for a split whose images were not looked for. `curves` is a PNG to include."""
-    matches, names = Matches.of(split, results, cap), [category.name for category in categories]
-    threshold = matches.best_threshold() or USUAL_THRESHOLD
+    """Write report.html into `folder`. Mistakes are counted at the threshold in `about`.
+
+    `levels` scale 16-bit images. `near` is the label file's folder, for a split whose images were not looked for.
+    `curves` is a PNG to include. `matches` saves matching the results again.
+    """
+    matches = matches or Matches.of(split, results, about.cap if about else None)
+    names = [category.name for category in categories]
+    if about is None:
+        threshold, origin = matches.best_threshold() or USUAL_THRESHOLD, "tuned"
+    elif about.threshold is None:
+        threshold, origin = USUAL_THRESHOLD, "default"
+    else:
+        threshold, origin = about.threshold, about.threshold_from or "default"
     mistakes = Mistakes.of(matches, threshold)
     objects = np.bincount(split.labels[~split.ignored], minlength=len(names))
     classes = [
@@ -55,9 +71,10 @@ def write_report(
         metrics={name: value for name, value in metrics.items() if name != "per_class"},
         interval=matches.ap_interval(),
         images=len(split),
-        remark=remark,
+        about=asdict(about) if about else {},
         classes=sorted(classes, key=lambda one: one["ap"]),
         threshold=threshold,
+        threshold_origin=_THRESHOLD_ORIGINS[origin],
         counts=mistakes.counts(),
         kinds=KINDS,
         confusion=_confusion(mistakes.confusion(split.labels, len(names)), names),

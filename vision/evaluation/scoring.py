@@ -73,7 +73,7 @@ def evaluate_results(
         if report:
             from vision.evaluation.report import write_report  # Jinja is slow to import
 
-            write_report(folder, chosen, dataset.categories, found, metrics, cap=max_detections, near=data.parent)
+            write_report(folder, chosen, dataset.categories, found, metrics, near=data.parent)
     return metrics
 
 

@@ -59,17 +59,7 @@ def evaluate(
         write_metrics(folder, metrics)
         write_results(folder / "results.json", runs[0], chosen, dataset.categories)
         if report and len(chosen.boxes):
-            remark = "The numbers are means over four shifts. All else is for the shift to the right." * bool(shift)
-            write_report(
-                folder,
-                chosen,
-                dataset.categories,
-                runs[0],
-                metrics,
-                cap=max_detections,
-                levels=model.cameras.levels,
-                remark=remark,
-            )
+            write_report(folder, chosen, dataset.categories, runs[0], metrics, levels=model.cameras.levels)
     team.finish()
     return metrics
 
