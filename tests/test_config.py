@@ -90,7 +90,7 @@ TESTED_ELSEWHERE = {
     *("model.head.encoder_layers", "data.path", "data.holdout", "data.workers", "train.minutes", "train.accumulate"),
     *("train.validate_every", "train.patience", "train.device", "train.compile", "train.save_minutes"),
     *("model.cameras", "model.frame", "model.fusion.name", "model.fusion.shared", "data.pairing", "data.levels"),
-    "data.encoding",
+    *("data.encoding", "train.max_detections"),
     *("data.format", "data.classes", "data.train.labels", "data.train.images", "data.val.labels", "data.val.images"),
 }
 

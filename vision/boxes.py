@@ -31,6 +31,12 @@ def iou(a: Tensor, b: Tensor) -> Tensor:
     return shared / union
 
 
+def share_inside(a: Tensor, b: Tensor) -> Tensor:
+    """The share of the area of the cx, cy, w, h boxes `a` that lies in `b`."""
+    shared, _ = _shared_and_union(_edges(a), _edges(b))
+    return shared / (a[..., 2] * a[..., 3]).clamp(min=_EPS)
+
+
 def generalized_iou(a: Tensor, b: Tensor) -> Tensor:
     """IoU less the empty share of the enclosing box: from -1 to 1, with a gradient even for boxes that are apart."""
     p, q = _edges(a), _edges(b)

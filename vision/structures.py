@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -31,10 +31,13 @@ class Targets:
     valid: Tensor  # [B, G], False on padding
     counts: list[int]  # objects in each image, kept on the host
     warps: Tensor | None = None  # [B, 2, 3] for pairs: how augmentation moved the other camera
+    regions: Tensor | None = None  # [B, R, 4] ignore regions, as boxes; padded with empty ones
+    region_labels: Tensor | None = None  # [B, R]
 
     def map(self, change: Callable[[Tensor], Tensor]) -> Targets:
-        warps = None if self.warps is None else change(self.warps)
-        return Targets(change(self.labels), change(self.boxes), change(self.valid), self.counts, warps)
+        """The same with `change` applied to each tensor."""
+        tensors = {name: value for name, value in vars(self).items() if name != "counts" and value is not None}
+        return replace(self, **{name: change(tensor) for name, tensor in tensors.items()})
 
 
 @dataclass
@@ -87,6 +90,18 @@ class Output(Predictions):
     alignment: Alignment | None = None  # of an RGB-T model
 
 
+class Names(list[str]):
+    """A list of class names that compares with one name as an array does, for `found[found.names == "cat"]`."""
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, str):
+            return np.array([name == other for name in self], bool)
+        return list(self) == other
+
+    def __ne__(self, other: object) -> Any:
+        return ~(self == other) if isinstance(other, str) else list(self) != other
+
+
 @dataclass
 class Detections:
     """What was found in one image, best first."""
@@ -97,13 +112,23 @@ class Detections:
     names: list[str]
     warp: np.ndarray | None = None  # [2, 3] of an RGB-T model: from these pixels to those of the other camera's image
 
+    def __post_init__(self) -> None:
+        self.names = Names(self.names)
+
     def __len__(self) -> int:
         return len(self.names)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> Detections:
-        """Those that a mask, some indices or a slice pick, as in `found[found.scores > 0.9]`."""
-        names = np.array(self.names, object)[rows].tolist()
-        return Detections(self.boxes[rows], self.scores[rows], self.category_ids[rows], names, self.warp)
+    def __getitem__(self, rows: int | slice | list[Any] | np.ndarray) -> Detections:
+        """Those that a mask, a slice, some indices or one index pick, as in `found[found.scores > 0.9]`."""
+        if isinstance(rows, bool | np.bool_):
+            raise TypeError("A single True or False picks no detections. Give a mask, such as np.isin(names, [...]).")
+        picked = np.atleast_1d(np.arange(len(self))[rows])
+        names = [self.names[row] for row in picked.tolist()]
+        return Detections(self.boxes[picked], self.scores[picked], self.category_ids[picked], names, self.warp)
+
+    def __iter__(self) -> Iterator[Detections]:
+        """Each detection on its own."""
+        return (self[row] for row in range(len(self)))
 
     def to_supervision(self) -> Any:
         import supervision

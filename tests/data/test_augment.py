@@ -73,6 +73,7 @@ def test_ignored_boxes_are_never_targets(make_blocks):
     split.ignored[1:] = True
     (batch,) = TrainingBatches(split, Augmentation(Sizing(64), 0, (1, 1), 1, 0), seed=0)[Order(range(2), 64, 0)]
     assert sorted(batch.targets.counts) == [0, 1]
+    assert (batch.targets.regions[..., 2] > 0).sum() == 3
 
 
 def test_the_sample_is_seeded_and_has_thermal_twins(tmp_path):
@@ -82,3 +83,12 @@ def test_the_sample_is_seeded_and_has_thermal_twins(tmp_path):
     train = dataset.splits["train"]
     assert (len(train), len(dataset.splits["val"]), len(dataset.categories)) == (6, 2, 4)
     assert train.path(0).parent.name == "visible" and (first / "thermal" / train.path(0).name).is_file()
+
+
+@given(st.integers(0, 2**31))
+def test_ignore_regions_move_as_boxes_do(seed):
+    sample = block(np.random.default_rng(seed), 0)
+    sample.regions, sample.region_labels = sample.boxes, np.array([2])
+    result = AUGMENTATION([sample] * 4, 64, np.random.default_rng(seed))
+    assert result.region_labels.tolist() == [2] * 4
+    assert all((box == result.regions).all(1).any() for box in result.boxes)

@@ -51,8 +51,9 @@ def test_check_data_says_what_was_found_repaired_and_doubted(cli, doubtful, form
 
 
 def test_training_runs_the_same_checks_and_leaves_copies_out(doubtful, tiny, tmp_path, capsys, monkeypatch):
-    train, val, notes = training_splits(doubtful.open(), 0, 0.1)
-    assert (len(train), len(val)) == (1, 1) and "identical to validation images: 1 (b.jpg)" in notes[0]
+    splits = training_splits(doubtful.open(), 0.1)
+    assert (len(splits.train), len(splits.val)) == (1, 1)
+    assert "identical to validation images: 1 (b.jpg)" in splits.notes[0]
 
     monkeypatch.chdir(doubtful.root)  # even from inside it, nothing is written into the dataset
     before = snapshot(doubtful.root)

@@ -78,3 +78,16 @@ def test_losses_equal_transformers(make_targets, softmax):
     ours = detection_loss(Output(sets.logits, sets.boxes, softmax=softmax), targets)
     torch.testing.assert_close(ours["class"], terms["loss_ce"])
     torch.testing.assert_close(ours["box"], 5 * terms["loss_bbox"] + 2 * terms["loss_giou"])
+
+
+@pytest.mark.parametrize("softmax", [True, False])
+def test_a_detection_in_an_ignore_region_is_not_taught_as_background(make_targets, softmax):
+    targets = make_targets([0])
+    targets.regions, targets.region_labels = torch.tensor([[[0.25, 0.5, 0.5, 1.0]]]), torch.tensor([[1]])
+    inside, mostly_outside = [0.2, 0.2, 0.1, 0.1], [0.52, 0.5, 0.1, 0.1]
+    logits = torch.zeros(1, 2, 2 + softmax, requires_grad=True)
+    detection_loss(Output(logits, torch.tensor([[inside, mostly_outside]]), softmax=softmax), targets)[
+        "class"
+    ].backward()
+    # With a score for each class, the region excuses only its own.
+    assert (logits.grad[0, :, :2] > 0).tolist() == [[not softmax, False], [True, True]]

@@ -1,5 +1,6 @@
 import errno
 import json
+import multiprocessing
 import os
 import shutil
 import signal
@@ -144,3 +145,16 @@ def test_killed_runs_resume_to_the_same_weights(data, tiny, tmp_path):
     words = [f"{key}={value}" for key, value in (tiny | RANDOM | {"train.epochs": 10}).items()]
     kills = survive_kills(["detr_swin", "--data", str(data), *words], tmp_path, kills=2)
     assert len(kills) == 2 and 0 < kills[0].step < kills[1].step < 25
+
+
+def test_a_killed_loader_worker_saves_the_run_and_says_how_to_go_on(train, tmp_path, monkeypatch):
+    def step(self, *arguments, real=Trainer.train_step):
+        if self.step == 1:
+            os.kill(multiprocessing.active_children()[0].pid, signal.SIGKILL)
+        return real(self, *arguments)
+
+    monkeypatch.setattr("torch.utils.data._utils.MP_STATUS_CHECK_INTERVAL", 0.5)
+    with monkeypatch.context() as patch, pytest.raises(vision.UserError, match=r"(?s)worker was killed.*--resume"):
+        patch.setattr(Trainer, "train_step", step)
+        train("run", {"data.workers": 1})
+    assert Checkpoint.read(tmp_path / "run/resume.safetensors").training["position"]["step"] >= 2

@@ -83,3 +83,24 @@ def test_a_budget_too_small_for_anything_still_gives_a_model(make_blocks, tiny, 
     settings = tiny | {"train.epochs": 999, "train.minutes": 0.001}
     run = vision.train("detr_swin", make_blocks({1: "red"}), tmp_path, overrides=settings)
     assert [record["step"] for record in records(run, "val")] == [1] and run.best.is_file()
+
+
+def test_a_run_that_diverges_announces_no_best_model(make_blocks, tiny, tmp_path, capsys):
+    settings = tiny | {"train.epochs": 4, "train.lr": 30, "train.muon_lr": 30, "train.backbone_lr": 30}
+    with pytest.raises(vision.UserError, match="diverged"):
+        vision.train("detr_swin", make_blocks({1: "red"}), tmp_path, overrides=settings)
+    assert "The best model is" not in capsys.readouterr().out
+
+
+def test_the_resume_state_has_the_threshold_of_its_latest_validation(blocks, tiny, tmp_path):
+    run = vision.train("detr_swin", blocks, tmp_path, overrides=tiny | {"train.epochs": 2, "train.validate_every": 2})
+    assert vision.load(run.folder / "resume.safetensors").threshold == vision.load(run.best).threshold < 0.4
+
+
+def test_a_tiny_model_learns_on_the_shipped_defaults(blocks, tiny_swin, tmp_path):
+    """In the machine's own precision, with frozen stages, growing size and a batch of two."""
+    small = {"model.backbone.name": tiny_swin, "model.head.queries": 20, "data.size": 96, "train.epochs": 10}
+    run = vision.train("detr_swin", blocks, tmp_path, overrides=small)
+    config = load_config(run.folder / "config.yaml")
+    assert (config.model.backbone.freeze, config.augment.start_size, config.train.precision) == (2, 0.6, "auto")
+    assert run.metrics["AP50"] > 0.9

@@ -192,6 +192,7 @@ class TrainConfig(Section):
     clip: PositiveFloat | None = 1.0
     ema: Fraction = 0.03
     validate_every: PositiveInt | None = None
+    max_detections: PositiveInt | None = None
     patience: PositiveInt | None = None
     device: str = "auto"
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"

@@ -1,7 +1,7 @@
 """Augmentation. Flip, crop, scale and mosaic together cost one resize of only the pixels that are kept."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import cv2
 import numpy as np
@@ -23,6 +23,8 @@ class Sample:
     boxes: np.ndarray  # [N, 4] x1, y1, x2, y2 in pixels
     labels: np.ndarray  # [N]
     warp: np.ndarray | None = None  # [2, 3] of an augmented pair, as the model gives them
+    regions: np.ndarray = field(default_factory=lambda: np.zeros((0, 4)))  # [R, 4] ignore regions
+    region_labels: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # [R]
 
 
 class Augmentation:
@@ -50,19 +52,22 @@ class Augmentation:
             tiles = [(0, 0, x, y), (x, 0, side, y), (0, y, x, side), (x, y, side, side)]
 
         blank, warp = self.mishaps.draw(side, rng) if self.mishaps else (None, None)
-        boxes, labels = [], []
+        boxes, labels, regions = [], [], []
         for sample, (left, top, right, bottom) in zip(samples, tiles, strict=True):
             origin = placement(1, np.array([left, top]))
             unwarp = None if warp is None else np.linalg.inv(warp @ origin) @ origin
             placed, kept = self._paint(sample, canvas[top:bottom, left:right], side / self.sizing.size, unwarp, rng)
-            boxes.append(placed[kept] + np.array([left, top, left, top]))
-            labels.append(sample.labels[kept])
+            placed, objects = placed + np.array([left, top, left, top]), len(sample.boxes)
+            boxes.append(placed[:objects][kept[:objects]])
+            labels.append(sample.labels[kept[:objects]])
+            regions.append(placed[objects:])  # one that is out of view is empty, and has no effect
         if self.recolour:
             self.recolour.set_random_seed(int(rng.integers(2**32)))
             canvas[..., :3] = self.recolour(image=canvas[..., :3])["image"]
         if blank:
             canvas[..., CHANNELS[blank]] = 0
-        result = Sample(canvas, np.concatenate(boxes), np.concatenate(labels))
+        result = Sample(canvas, np.concatenate(boxes), np.concatenate(labels), regions=np.concatenate(regions))
+        result.region_labels = np.concatenate([sample.region_labels for sample in samples])
         if self.mishaps:
             unit = to_unit((side, side))
             result.warp = np.eye(2, 3) if warp is None else (unit @ warp @ np.linalg.inv(unit))[:2]
@@ -71,7 +76,7 @@ class Augmentation:
     def _paint(
         self, sample: Sample, tile: np.ndarray, zoom: float, unwarp: np.ndarray | None, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Draw a random view of the sample on `tile`. Returns its boxes there, and which are still in view.
+        """Draw a random view of the sample on `tile`. Returns its boxes and regions there, and which are still in view.
 
         With `unwarp`, the other camera shows at each point p of the tile what the reference shows at `unwarp @ p`.
         """
@@ -84,7 +89,7 @@ class Augmentation:
 
         view = sample.pixels[start[1] : start[1] + taken[1], start[0] : start[0] + taken[0]]
         view = resize(view, drawn[0], drawn[1], self.sizing.antialias)
-        whole = (sample.boxes - np.tile(start, 2)) * np.tile(drawn / taken, 2)
+        whole = (np.concatenate([sample.boxes, sample.regions]) - np.tile(start, 2)) * np.tile(drawn / taken, 2)
         to_source = placement(taken / drawn, start)
         if rng.random() < self.flip:
             view = cv2.flip(view, 1)

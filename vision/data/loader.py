@@ -2,7 +2,9 @@
 
 import functools
 import signal
-from collections.abc import Generator, Iterable, Sequence
+import threading
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,6 +17,7 @@ from vision.boxes import to_centres
 from vision.data.augment import Augmentation, Sample
 from vision.data.records import Split
 from vision.data.scenes import read_scene
+from vision.errors import UserError
 from vision.structures import Cameras, Targets
 
 
@@ -53,9 +56,15 @@ class TrainingBatches(Dataset):
         """Close it after use, since its workers ignore signals."""
         # With a generator of its own, the loader leaves the model's random state alone.
         options: dict[str, Any] = {"generator": torch.Generator(), "worker_init_fn": _leave_signals_to_the_trainer}
-        batches: Any = iter(DataLoader(self, None, sampler=orders, num_workers=workers, pin_memory=pinned, **options))
+        loader = DataLoader(self, None, sampler=orders, num_workers=workers, pin_memory=pinned, **options)
+        with _child_handler_kept():
+            batches: Any = iter(loader)
         try:
             yield from batches
+        except RuntimeError as error:
+            if "exited unexpectedly" not in str(error):
+                raise
+            raise UserError("A loader worker was killed, perhaps for lack of memory. Lower data.workers.") from None
         finally:
             if workers:
                 batches._shutdown_workers()
@@ -85,9 +94,20 @@ class TrainingBatches(Dataset):
 
     def read(self, index: int) -> Sample:
         split, rows = self.split, self.split.rows(index)
-        wanted, pixels = ~split.ignored[rows], read_scene(split.files(index), self.cameras).pixels
+        ignored, pixels = split.ignored[rows], read_scene(split.files(index), self.cameras).pixels
         stretch = np.tile(pixels.shape[1::-1] / split.sizes[index], 2)  # where the cameras differ in resolution
-        return Sample(pixels, split.boxes[rows][wanted] * stretch, split.labels[rows][wanted])
+        boxes, labels = split.boxes[rows] * stretch, split.labels[rows]
+        return Sample(pixels, boxes[~ignored], labels[~ignored], None, boxes[ignored], labels[ignored])
+
+
+@contextmanager
+def _child_handler_kept() -> Iterator[None]:
+    """torch's handler of SIGCHLD would report a dead worker in the middle of a step, when the run cannot be saved."""
+    can_handle = hasattr(signal, "SIGCHLD") and threading.current_thread() is threading.main_thread()
+    handler = signal.getsignal(signal.SIGCHLD) if can_handle else None
+    yield
+    if handler is not None:
+        signal.signal(signal.SIGCHLD, handler)
 
 
 def _leave_signals_to_the_trainer(_: int) -> None:
@@ -102,10 +122,21 @@ def _shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
 
 
 def _targets(samples: Sequence[Sample], side: int) -> Targets:
-    counts = [len(sample.labels) for sample in samples]
+    labels, boxes, valid = _padded([(sample.labels, sample.boxes / side) for sample in samples], fill=0.5)
+    targets = Targets(labels, boxes, valid, [len(sample.labels) for sample in samples])
+    if warps := [sample.warp for sample in samples if sample.warp is not None]:
+        targets.warps = torch.from_numpy(np.stack(warps)).float()
+    if any(len(sample.regions) for sample in samples):
+        regions = [(sample.region_labels, sample.regions / side) for sample in samples]
+        targets.region_labels, targets.regions, _ = _padded(regions, fill=0.0)
+    return targets
+
+
+def _padded(images: list[tuple[np.ndarray, np.ndarray]], fill: float) -> tuple[Tensor, Tensor, Tensor]:
+    """From each image's labels and corners: labels [B, G], boxes [B, G, 4] and the mask of the real ones."""
+    counts = [len(labels) for labels, _ in images]
     valid = torch.arange(max(1, *counts)) < torch.tensor(counts)[:, None]
-    labels, boxes = torch.zeros(valid.shape, dtype=torch.long), torch.full((*valid.shape, 4), 0.5)
-    labels[valid] = torch.from_numpy(np.concatenate([sample.labels for sample in samples])).long()
-    boxes[valid] = to_centres(torch.from_numpy(np.concatenate([sample.boxes for sample in samples]) / side)).float()
-    warps = [sample.warp for sample in samples if sample.warp is not None]
-    return Targets(labels, boxes, valid, counts, torch.from_numpy(np.stack(warps)).float() if warps else None)
+    labels, boxes = torch.zeros(valid.shape, dtype=torch.long), torch.full((*valid.shape, 4), fill)
+    labels[valid] = torch.from_numpy(np.concatenate([labels for labels, _ in images])).long()
+    boxes[valid] = to_centres(torch.from_numpy(np.concatenate([corners for _, corners in images]))).float()
+    return labels, boxes, valid

@@ -1,58 +1,133 @@
 """Divide a dataset into the images to train on and those to validate on."""
 
+import os
+from dataclasses import dataclass
+
 import numpy as np
 
 from vision.data.formats.draft import tally
 from vision.data.formats.tree import UNSPLIT
+from vision.data.holdout import hold_out, with_objects
+from vision.data.image_check import digest
 from vision.data.records import Dataset, Split
 from vision.errors import UserError
+from vision.structures import SplitRecord
+
+_NO_RECORD = SplitRecord(np.zeros(0, np.int64), np.zeros(0, np.int64))
 
 
-def training_splits(dataset: Dataset, seed: int, holdout: float) -> tuple[Split, Split, list[str]]:
-    """Training and validation images, and notes. Without a validation split, the fraction `holdout` becomes one."""
+@dataclass(frozen=True)
+class TrainingSplits:
+    train: Split
+    val: Split
+    record: SplitRecord  # for the model file
+    notes: list[str]
+
+
+def training_splits(dataset: Dataset, holdout: float, earlier: SplitRecord | None = None) -> TrainingSplits:
+    """The images of a run. None that it trains on is in the validation or the test split, under any name.
+
+    Args:
+        dataset: with its training and validation splits, as far as it has them.
+        holdout: the share to hold out if there is no validation split.
+        earlier: the record of the model that the run starts from. What that was trained on is never validated on.
+    """
+    earlier, name = earlier or _NO_RECORD, _pool_name(dataset)
+    pool, notes = _without_test_images(dataset.splits[name], dataset)
+    val = dataset.splits.get("val") if name == "train" else None
+
+    if val is not None and not (with_objects(pool) & ~np.isin(pool.digests, val.digests)).any():
+        notes.append("The training images are copies of the validation images, so the data counts as unsplit.")
+        val = None
+    if val is None:
+        train, val = _held_out(pool, dataset, holdout, earlier, notes)
+    else:
+        train, val = pool, _unseen(val, earlier, notes)
+
+    copies = np.isin(train.digests, val.digests)
+    train = _without(train, copies, "Training images left out as they are identical to validation images", notes)
+    if not with_objects(val).any():
+        notes.append("The validation images have no boxes, so AP is undefined.")
+
+    trained = np.union1d(earlier.trained, np.setdiff1d(pool.digests, val.digests))
+    held_out = np.setdiff1d(np.union1d(earlier.held_out, val.digests), trained)
+    return TrainingSplits(train, val, SplitRecord(trained, held_out), notes)
+
+
+def version_1_splits(dataset: Dataset, holdout: float, seed: int) -> TrainingSplits:
+    """The images of a run that began under format version 1, which drew the held-out ones by its seed."""
+    name = _pool_name(dataset)
+    train, val = dataset.splits[name], dataset.splits.get("val")
+    if name != "train" or val is None:
+        order = np.random.default_rng(seed).permutation(len(train))
+        reserved = with_objects(order[train)[order]][:2]  # the first for training, the second for validation
+        order = np.concatenate([reserved[1:], order[~np.isin(order, reserved)], reserved[:1]])
+        count = min(max(round(holdout * len(train)), 1), len(train) - 1)
+        train, val = train.subset(order[count:]), train.subset(order[:count])
+    originals = ~np.isin(train.digests, val.digests)
+    if (with_objects(train) & originals).any():
+        train = train.subset(np.flatnonzero(originals))
+    return TrainingSplits(train, val, SplitRecord(train.digests, np.setdiff1d(val.digests, train.digests)), [])
+
+
+def _pool_name(dataset: Dataset) -> str:
+    """The split that training draws on."""
     name = next((name for name in ("train", UNSPLIT, "val") if name in dataset.splits), None)
     if name is None:
         raise UserError(
             "The dataset has only a test split, which is never trained on. "
             "Give the folder that holds all the splits, or take 'test' out of the name."
         )
-    pool = dataset.splits[name]
-    has_objects = np.bincount(pool.owners()[~pool.ignored], minlength=len(pool)) > 0
-    if not has_objects.any():
+    if not with_objects(dataset.splits[name]).any():
         raise UserError(
             f"The '{name}' split has no boxes to learn from (crowd and difficult ones do not count). "
             "Check that the labels were exported with the images."
         )
-    if name == "train" and "val" in dataset.splits:
-        val = dataset.splits["val"]
-        train, notes = _without_copies(pool, val)
-        return (
-            train,
-            val,
-            notes + ["The validation split has no boxes, so its AP is undefined."] * bool(val.ignored.all()),
-        )
+    return name
+
+
+def _without_test_images(pool: Split, dataset: Dataset) -> tuple[Split, list[str]]:
+    if not dataset.test_files:
+        return pool, []
+    # Only a file of the same length can be a copy, so few have to be read.
+    lengths = {os.path.getsize(path) for path in pool.paths}  # noqa: PTH202 (the paths are bytes)
+    present = [file for file in dataset.test_files if file.is_file()]
+    digests = [digest(file.read_bytes()) for file in present if file.stat().st_size in lengths]
+    is_listed = np.isin(pool.inputs, [os.fsencode(file) for file in present]).any(1)  # by the other camera's image
+    in_test = np.isin(pool.digests, np.array(digests, np.int64)) | is_listed
+    if not (with_objects(pool) & ~in_test).any():
+        return pool, ["The test split repeats the training images, so it is no test split."]
+    notes: list[str] = []
+    return _without(pool, in_test, "Images left out of training as they are in 'test' too", notes), notes
+
+
+def _held_out(pool: Split, dataset: Dataset, share: float, earlier: SplitRecord, notes: list[str]) -> tuple[Split, Split]:
     if len(pool) < 2:
         raise UserError("The dataset has one image, and training needs another for validation. Label more images.")
-
-    order = np.random.default_rng(seed).permutation(len(pool))
-    # Training gets the first image with boxes and validation the second, so that each has some if that is possible.
-    reserved = order[has_objects[order]][:2]
-    order = np.concatenate([reserved[1:], order[~np.isin(order, reserved)], reserved[:1]])
-    count = min(max(round(holdout * len(pool)), 1), len(pool) - 1)
-    train, val = pool.subset(order[count:]), pool.subset(order[:count])
-    lacking = "training" if name == "val" else "validation"
-    notes = [f"There is no {lacking} split, so {count} of the {len(pool)} images are held out by seed {seed}."]
-    if len(reserved) < 2:
-        notes.append("Only one image has boxes, so validation has none and its AP is undefined.")
-    train, left_out = _without_copies(train, val)
-    return train, val, notes + left_out
+    train, val = hold_out(pool, dataset.root, share, earlier)
+    if not val.any():
+        raise UserError(
+            f"No image of {dataset.root} can be held out: the model that the run starts from was trained on them all, "
+            "or they are all copies of one. Add a validation split, or other images."
+        )
+    notes.append(f"There is no validation split, so {val.sum()} of the {len(pool)} images are held out.")
+    gap = [pool.path(index).name for index in np.flatnonzero(~train & ~val)]
+    notes += tally("Video frames left out of training as they are next to held-out ones", gap)
+    return pool.subset(np.flatnonzero(train)), pool.subset(np.flatnonzero(val))
 
 
-def _without_copies(train: Split, val: Split) -> tuple[Split, list[str]]:
-    """Unless all are copies, which is a way to see whether a model can learn its images by heart."""
-    copied = np.isin(train.digests, val.digests)
-    kept = train.subset(np.flatnonzero(~copied))
-    if not copied.any() or kept.ignored.all():
-        return train, []
-    names = [train.path(index).name for index in np.flatnonzero(copied).tolist()]
-    return kept, tally("Training images left out as they are identical to validation images", names)
+def _unseen(val: Split, earlier: SplitRecord, notes: list[str]) -> Split:
+    seen = np.isin(val.digests, earlier.trained)
+    if seen.all():
+        raise UserError(
+            "The model that the run starts from was trained on every validation image, so their AP would say nothing. "
+            "Give a validation split of other images."
+        )
+    return _without(val, seen, "Images left out of validation as the starting model was trained on them", notes)
+
+
+def _without(split: Split, unwanted: np.ndarray, reason: str, notes: list[str]) -> Split:
+    if not unwanted.any():
+        return split
+    notes += tally(reason, [split.path(index).name for index in np.flatnonzero(unwanted)])
+    return split.subset(np.flatnonzero(~unwanted))

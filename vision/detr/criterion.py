@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vision.boxes import generalized_iou, iou
+from vision.boxes import generalized_iou, iou, share_inside
 from vision.detr.dense_matcher import CELLS_PER_OBJECT, dense_match
 from vision.detr.matcher import hungarian_match
 from vision.fusion.loss import alignment_loss
@@ -59,18 +59,34 @@ def _matched_losses(
     wanted, labels = targets.boxes[images, matches], targets.labels[images, matches]
     box = _L1_WEIGHT * (sets.boxes - wanted).abs().sum(-1) + _GIOU_WEIGHT * (1 - generalized_iou(sets.boxes, wanted))
 
+    ignored = _in_ignore_regions(sets, targets)
     if softmax:
         truth = labels.where(matched, sets.logits.shape[-1] - 1)
         errors = F.cross_entropy(sets.logits.movedim(-1, 1), truth, reduction="none")
-        classes = errors.where(matched, errors * _NO_OBJECT_WEIGHT)
+        as_background = errors * _NO_OBJECT_WEIGHT
+        if ignored is not None:
+            as_background = as_background.masked_fill(ignored.any(-1), 0)
+        classes = errors.where(matched, as_background)
     else:
-        classes = _iou_aware_bce(sets.logits, labels, matched, iou(sets.boxes.detach(), wanted))
+        classes = _iou_aware_bce(sets.logits, labels, matched, iou(sets.boxes.detach(), wanted), ignored)
     return classes.sum((0, 2)), box.where(matched, 0).sum((0, 2))
 
 
-def _iou_aware_bce(logits: Tensor, labels: Tensor, matched: Tensor, overlap: Tensor) -> Tensor:
+@torch.no_grad()
+def _in_ignore_regions(sets: Predictions, targets: Targets) -> Tensor | None:
+    """[layers, B, Q, classes]: whether half of a box lies in an ignore region of that class, as in COCO's scoring."""
+    if targets.regions is None or targets.region_labels is None:
+        return None
+    inside = share_inside(sets.boxes[..., None, :], targets.regions[:, None]) >= 0.5  # [layers, B, Q, R]
+    labels = targets.region_labels[:, None].expand_as(inside)
+    return torch.zeros_like(sets.logits).scatter_add(-1, labels, inside.to(sets.logits.dtype)) > 0
+
+
+def _iou_aware_bce(logits: Tensor, labels: Tensor, matched: Tensor, overlap: Tensor, ignored: Tensor | None) -> Tensor:
     """Align-DETR's loss: a match should score as high as its box is good, and easy background counts little."""
     background = logits.sigmoid() ** 2 * F.softplus(logits)
+    if ignored is not None:
+        background = background.masked_fill(ignored, 0)
     own, as_background = (values.gather(-1, labels[..., None])[..., 0] for values in (logits, background))
     quality = (own.detach().sigmoid() ** 0.25 * overlap**0.75).clamp(min=0.01)
     as_object = F.binary_cross_entropy_with_logits(own, quality, reduction="none")

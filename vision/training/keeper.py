@@ -1,5 +1,7 @@
 """Keeps a run's best model and its resume state on disk. Only the leader writes."""
 
+import json
+import os
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -27,7 +29,7 @@ class Validation:
 class Keeper:
     def __init__(self, folder: Path, plan: Plan, trainer: Trainer, schedule: Schedule) -> None:
         self.folder, self.plan, self.trainer, self.schedule = folder, plan, trainer, schedule
-        self.best = plan.best
+        self.best, self.threshold = plan.best, plan.start.threshold  # the latter is of the latest validation
         self.best_results: Results | None = None
         self.writes, pages = trainer.team.leads, Pages(**plan.start.training.get("pages", {}))
         if self.writes:
@@ -36,17 +38,19 @@ class Keeper:
                 self._state(pages).write(folder / RESUME)
             settings = yaml.safe_dump(plan.config.model_dump(mode="json"), sort_keys=False)
             write_atomically(folder / "config.yaml", settings.encode())
+            _write_split(folder / "split.json", plan)
             if self.best:
                 write_metrics(folder, self.best)
         self.journal = Journal(folder if self.writes else None, schedule, pages)
 
     def keep_if_best(self, validation: Validation) -> bool:
+        self.threshold = validation.threshold
         # Where AP cannot tell two models apart, the one trained longer is the better bet.
         if (validation.metrics["AP"] or 0) < (self.best.get("AP") or 0):
             return False
         self.best, self.best_results = validation.metrics, validation.results
         if self.writes:
-            replace(self._averaged(), metrics=self.best, threshold=validation.threshold).write(self.folder / BEST)
+            replace(self._averaged(), metrics=self.best).write(self.folder / BEST)
             write_metrics(self.folder, self.best)
         return True
 
@@ -57,7 +61,7 @@ class Keeper:
 
     def _averaged(self) -> Checkpoint:
         tensors = self.trainer.average.detector.state_dict()
-        return replace(self.plan.start, tensors=tensors, training={}, training_tensors={})
+        return replace(self.plan.start, tensors=tensors, threshold=self.threshold, training={}, training_tensors={})
 
     def _state(self, pages: Pages) -> Checkpoint:
         numbers, tensors = self.trainer.state()
@@ -68,3 +72,11 @@ class Keeper:
             "pages": asdict(pages),
         }
         return replace(self._averaged(), training=training, training_tensors=tensors)
+
+
+def _write_split(path: Path, plan: Plan) -> None:
+    names = {
+        name: [Path(os.path.relpath(split.path(index), plan.root)).as_posix() for index in range(len(split))]
+        for name, split in (("train", plan.train), ("val", plan.val))
+    }
+    write_atomically(path, json.dumps(names, indent=2).encode())

@@ -38,9 +38,10 @@ def describe_data(categories: list[Category], train: Split, val: Split) -> dict[
 def resumed_config(asked: Config, origin: dict[str, Any], folder: Path) -> Config:
     """The run's own config. A setting may be as it was first asked for, or as the run's config.yaml has it."""
     now, then, used = settings_of(asked), origin["asked"], origin["used"]
-    changes = {key: value for key, value in now.items() if value not in (then.get(key, value), used.get(key, value))}
+    used = settings_of(validated(used, folder))  # with the defaults of settings that are newer than the run
+    changes = {key: value for key, value in now.items() if value not in (then.get(key, used.get(key)), used.get(key))}
     _refuse(
-        {key: (used[key], value) for key, value in changes.items() if key not in _MAY_CHANGE},
+        {key: (used.get(key), value) for key, value in changes.items() if key not in _MAY_CHANGE},
         f"The config differs from that of the run in {folder}",
         f"Resume with {folder / 'config.yaml'} as the config",
     )
@@ -50,6 +51,8 @@ def resumed_config(asked: Config, origin: dict[str, Any], folder: Path) -> Confi
 
 def check_data_is_unchanged(now: dict[str, str], origin: dict[str, Any], folder: Path) -> None:
     changes = {what: (then, now[what]) for what, then in origin["data"].items() if then != now[what]}
+    if "format_version" not in origin:  # since version 1, repairs such as dropping repeated boxes have been added
+        changes = {what: values for what, values in changes.items() if not what.endswith("boxes")}
     _refuse(changes, f"The dataset has changed since the run in {folder} began", "Restore it")
 
 

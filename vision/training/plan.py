@@ -11,12 +11,14 @@ from vision.config import Config, changed
 from vision.console import say
 from vision.data.dataset import open_dataset
 from vision.data.findings import findings
-from vision.data.records import Split
-from vision.data.splits import training_splits
+from vision.data.records import Dataset, Split
+from vision.data.splits import TrainingSplits, training_splits, version_1_splits
 from vision.data.synthetic import generate_sample
+from vision.errors import UserError
 from vision.evaluation.coco import Metrics
 from vision.folders import BEST, RESUME
-from vision.structures import Category
+from vision.model_format import FORMAT_VERSION
+from vision.structures import SplitRecord
 from vision.training.origin import check_data_is_unchanged, describe_data, resumed_config, settings_of
 from vision.weights.checkpoint import Checkpoint
 from vision.weights.sources import open_checkpoint
@@ -28,6 +30,7 @@ SAMPLE, _SAMPLE_MINUTES = Path("datasets/sample"), 3.0
 @dataclass(frozen=True)
 class Plan:
     config: Config
+    root: Path  # the dataset's folder
     train: Split
     val: Split
     start: Checkpoint  # the first weights, or a resume state
@@ -42,26 +45,43 @@ def plan_new_run(asked: Config) -> Plan:
     backbone = configured_backbone(config.model, init.backbone if init else None)  # before the slow check of the data
     if config.data.path is None:
         config = _on_the_sample(config)
-    categories, train, val = _open_data(config)
-    detector = build_detector(config.model, len(categories), backbone)
+    dataset, splits = _open_data(config, init.split if init else None)
+    detector = build_detector(config.model, len(dataset.categories), backbone)
     if init:
-        say("\n".join(transfer(init, detector, config, categories)))
+        say("\n".join(transfer(init, detector, config, dataset.categories)))
+        _check_history_is_known(init, config, dataset)
     start = Checkpoint(
-        config.model, backbone.spec, categories, config.sizing(), detector.state_dict(), config.cameras()
+        config.model, backbone.spec, dataset.categories, config.sizing(), detector.state_dict(), config.cameras()
     )
-    origin = {"asked": settings_of(asked), "used": settings_of(config), "data": describe_data(categories, train, val)}
-    return Plan(config, train, val, start, origin)
+    origin = {
+        "asked": settings_of(asked),
+        "used": settings_of(config),
+        "data": describe_data(dataset.categories, splits.train, splits.val),
+        "format_version": FORMAT_VERSION,
+    }
+    return Plan(config, dataset.root, splits.train, splits.val, replace(start, split=splits.record), origin)
 
 
 def plan_resumed_run(asked: Config, folder: Path) -> Plan:
     state = Checkpoint.read(folder / RESUME)
     config = resumed_config(asked, origin := state.training["origin"], folder)
-    categories, train, val = _open_data(config)
-    check_data_is_unchanged(describe_data(categories, train, val), origin, folder)
+    dataset, splits = _open_data(config, state.split, began_as_version_1="format_version" not in origin)
+    check_data_is_unchanged(describe_data(dataset.categories, splits.train, splits.val), origin, folder)
     # The best model may be younger than the state, and must not give way to a worse one.
     best = Checkpoint.read(folder / BEST).metrics if (folder / BEST).exists() else {}
     say(f"Resuming after step {state.training['position']['step']}.")
-    return Plan(config, train, val, replace(state, config=config.model), origin | {"used": settings_of(config)}, best)
+    state = replace(state, config=config.model, split=splits.record)
+    return Plan(config, dataset.root, splits.train, splits.val, state, origin | {"used": settings_of(config)}, best)
+
+
+def _check_history_is_known(init: Checkpoint, config: Config, dataset: Dataset) -> None:
+    """A model of format version 1 does not list its training images, so none can be held out from it safely."""
+    knows_the_classes = {one.name for one in init.categories} & {one.name for one in dataset.categories}
+    if init.metrics and init.split is None and knows_the_classes and not {"train", "val"} <= dataset.splits.keys():
+        raise UserError(
+            f"{config.init} does not record which images it was trained on, so those held out of {dataset.root} may be "
+            "among them. Put images that it has not seen into a validation split, or train without --init."
+        )
 
 
 def _on_the_sample(config: Config) -> Config:
@@ -77,20 +97,22 @@ def _for_random_weights(config: Config) -> Config:
     return changed(config, {"model.backbone.freeze": 0, "train.layer_decay": 1})
 
 
-def _open_data(config: Config) -> tuple[list[Category], Split, Split]:
+def _open_data(
+    config: Config, earlier: SplitRecord | None, began_as_version_1: bool = False
+) -> tuple[Dataset, TrainingSplits]:
     dataset = open_dataset(
         str(config.data.path), splits=["train", "val"], cameras=config.cameras(), layout=config.layout()
     )
-    train, val, notes = training_splits(dataset, config.seed, config.data.holdout)
+    if began_as_version_1:
+        splits = version_1_splits(dataset, config.data.holdout, config.seed)
+    else:
+        splits = training_splits(dataset, config.data.holdout, earlier)
+    train, val = splits.train, splits.val
     say(
         f"{config.data.path}: {dataset.format}, {len(dataset.categories)} classes, {len(train)} training images with "
         f"{len(train.boxes)} boxes, {len(val)} validation images."
     )
-    splits = {"train": train, "val": val}
-    for note in (
-        *dataset.notes,
-        *notes,
-        *findings(splits, dataset.categories, config.sizing(), config.model.head.queries),
-    ):
+    doubts = findings({"train": train, "val": val}, dataset.categories, config.sizing(), config.model.head.queries)
+    for note in (*dataset.notes, *splits.notes, *doubts):
         say(note)
-    return dataset.categories, train, val
+    return dataset, splits

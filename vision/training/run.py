@@ -9,7 +9,7 @@ from vision.config import Config
 from vision.console import say
 from vision.cores import usable_cores
 from vision.errors import UserError, listing
-from vision.evaluation.coco import coco_metrics
+from vision.evaluation.coco import Metrics, coco_metrics
 from vision.evaluation.matching import Matches
 from vision.evaluation.report import write_report
 from vision.evaluation.summary import summary
@@ -30,6 +30,8 @@ from vision.training.step import Trainer
 from vision.weights.checkpoint import Checkpoint
 
 _MOST_GPU_WORKERS = 8
+_LEAST_AP = 1e-3  # chance reaches less
+_STEPS_TO_FIND_SOMETHING = 200
 
 
 def run_training(job: Job, team: Team) -> Run:
@@ -132,9 +134,35 @@ def _wrap_up(plan: Plan, keeper: Keeper, source: str) -> None:
     plot_curves(keeper.journal.pages.records, curves := folder / "curves.png")
     picture_predictions(model, plan.val, folder / "predictions.jpg")
     write_report(folder, plan.val, saved.categories, results, keeper.best, levels=saved.cameras.levels, curves=curves)
-    say(f"\n{summary(keeper.best)}\nThe best model is {best}, and report.html beside it shows where it fails.")
+    _check_it_learned(keeper)
+    say(f"\n{summary(keeper.best)}")
+    if _finds_nothing(keeper.best):
+        say(f"The model finds nothing yet, after {keeper.schedule.at.step} steps. Train it for longer.")
+    else:
+        say(f"The best model is {best}, and report.html beside it shows where it fails.")
     if plan.config.data.path == str(SAMPLE):
         say(
             f"\nThat was synthetic data. To train on your own (COCO, Pascal VOC or YOLO):\n"
             f"  viper-detr train {source} --data PATH"
+        )
+
+
+def _finds_nothing(metrics: Metrics) -> bool:
+    return metrics["AP"] is not None and metrics["AP"] < _LEAST_AP
+
+
+def _check_it_learned(keeper: Keeper) -> None:
+    """A short run may find nothing yet. One whose loss has grown, or a longer one, has failed."""
+    records, steps = keeper.journal.pages.records, keeper.schedule.at.step
+    losses = [record["loss"] for record in records if record["kind"] == "train"]
+    has_grown = bool(losses) and keeper.journal.recent_loss() > 2 * losses[0]
+    if not _finds_nothing(records[-1]):
+        return
+    remedy = "Start a new run with a lower train.lr, train.muon_lr and train.backbone_lr"
+    if not _finds_nothing(keeper.best):
+        say(f"The run diverged: its last AP is 0, so the best model is an earlier one. {remedy}.")
+    elif has_grown or steps >= _STEPS_TO_FIND_SOMETHING:
+        raise UserError(
+            f"The run in {keeper.folder} diverged or learned nothing: after {steps} steps its AP is 0. "
+            f"{remedy}, and see with check_data that the boxes sit on their objects."
         )

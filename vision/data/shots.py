@@ -1,0 +1,68 @@
+"""Find the images that are consecutive frames of a video."""
+
+import re
+from collections import defaultdict
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from vision.cores import in_order
+from vision.data.images import read_image
+from vision.data.records import Split
+
+_ROBOFLOW_SUFFIX = re.compile(r"_[a-z]+\.rf\.[0-9a-f]+$")
+_NUMBERED = re.compile(r"(.*?)(\d+)(\D*)")
+_VIDEO_WORD = re.compile(r"(?<![a-z])(frames?|video|vid|clip|seq|sequence|mp4|mov|avi|mkv)(?![a-z])")
+_THUMBNAIL = (16, 16)
+_ALIKE = 0.85  # the correlation of two thumbnails
+
+
+def source_name(path: Path) -> str:
+    """An image's name without what exports change: the suffix, the letter case and Roboflow's random ending."""
+    return _ROBOFLOW_SUFFIX.sub("", path.stem.lower())
+
+
+def find_shots(split: Split) -> list[list[int]]:
+    """Group the indices of a split's images into shots, each in the order of its frames. A photo is a shot of one.
+
+    Frames lie in one folder and differ in the last number of their names. Unless those names speak of video, each must
+    also look like the one before it, because cameras number their photos too.
+    """
+    series: dict[tuple[Path, str, str], list[tuple[int, int]]] = defaultdict(list)
+    shots = []
+    for index in range(len(split)):
+        path = split.path(index)
+        if name := _NUMBERED.fullmatch(source_name(path)):
+            series[path.parent, name[1], name[3]].append((int(name[2]), index))
+        else:
+            shots.append([index])
+
+    for (folder, prefix, _), numbered in series.items():
+        frames = [index for _, index in sorted(numbered)]
+        if len(frames) == 1 or _VIDEO_WORD.search(f"{folder.name.lower()} {prefix}"):
+            shots.append(frames)
+        else:
+            shots += _cut_where_unlike(split, frames)
+    return shots
+
+
+def _cut_where_unlike(split: Split, frames: list[int]) -> list[list[int]]:
+    shots = [frames[:1]]
+    thumbnails = in_order(_thumbnail, map(split.path, frames), ahead=32)
+    for index, (before, after) in zip(frames[1:], pairwise(thumbnails), strict=True):
+        if before @ after < _ALIKE:
+            shots.append([])
+        shots[-1].append(index)
+    return shots
+
+
+def _thumbnail(path: Path) -> np.ndarray:
+    """A unit vector with zero mean, so that the product of two is their correlation."""
+    with Image.open(path) as image:
+        image.draft("L", _THUMBNAIL)  # a JPEG then decodes several times faster
+        grey = Image.fromarray(read_image(image, grey=True)[..., 0])
+    values = np.asarray(grey.resize(_THUMBNAIL, Image.Resampling.BOX), np.float32).ravel()
+    values -= values.mean()
+    return values / max(float(np.linalg.norm(values)), 1e-6)
