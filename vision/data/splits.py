@@ -60,7 +60,7 @@ def version_1_splits(dataset: Dataset, holdout: float, seed: int) -> TrainingSpl
     train, val = dataset.splits[name], dataset.splits.get("val")
     if name != "train" or val is None:
         order = np.random.default_rng(seed).permutation(len(train))
-        reserved = with_objects(order[train)[order]][:2]  # the first for training, the second for validation
+        reserved = order[with_objects(train)[order]][:2]  # the first for training, the second for validation
         order = np.concatenate([reserved[1:], order[~np.isin(order, reserved)], reserved[:1]])
         count = min(max(round(holdout * len(train)), 1), len(train) - 1)
         train, val = train.subset(order[count:]), train.subset(order[:count])
@@ -101,7 +101,9 @@ def _without_test_images(pool: Split, dataset: Dataset) -> tuple[Split, list[str
     return _without(pool, in_test, "Images left out of training as they are in 'test' too", notes), notes
 
 
-def _held_out(pool: Split, dataset: Dataset, share: float, earlier: SplitRecord, notes: list[str]) -> tuple[Split, Split]:
+def _held_out(
+    pool: Split, dataset: Dataset, share: float, earlier: SplitRecord, notes: list[str]
+) -> tuple[Split, Split]:
     if len(pool) < 2:
         raise UserError("The dataset has one image, and training needs another for validation. Label more images.")
     train, val = hold_out(pool, dataset.root, share, earlier)
