@@ -3,13 +3,39 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import IO, Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 _SECONDS_BETWEEN_LINES = 30
 
-console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)  # users' names stay text
+
+class _Escaping:
+    """A stream that writes what its encoding lacks as escapes such as \\u732b, where the plain one would raise."""
+
+    def __init__(self, stream: IO[str]) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        encoding = getattr(self._stream, "encoding", None) or "utf-8"
+        return self._stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+class _Console(Console):
+    @property
+    def file(self) -> Any:
+        return _Escaping(super().file)
+
+    @file.setter
+    def file(self, stream: IO[str]) -> None:
+        self._file = stream
+
+
+console = _Console(markup=False, highlight=False, emoji=False, soft_wrap=True)  # users' names stay text
 
 
 def say(message: str) -> None:

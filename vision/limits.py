@@ -6,6 +6,7 @@ from vision.errors import UserError
 
 _MEGABYTES = {".json": 4096, ".xml": 64, ".txt": 256, ".csv": 256}
 _OTHER_MEGABYTES = 4  # YAML, and lists of class names
+_BYTE_ORDER_MARK = "\ufeff"
 
 
 def within_limit(path: Path) -> Path:
@@ -15,3 +16,22 @@ def within_limit(path: Path) -> Path:
             f"{path} has {size:,} MB, past the limit of {limit:,} MB for such a file. Split it, or remove it."
         )
     return path
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """`encoding` is that of a dataset's file, from data.encoding. Any other file is UTF-8."""
+    try:
+        return within_limit(path).read_text(encoding or "utf-8").removeprefix(_BYTE_ORDER_MARK)
+    except UnicodeError:
+        if encoding is None:
+            raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        raise UserError(
+            f"{path} is not {encoding.upper()} text. Set data.encoding to the encoding of the dataset's files, "
+            f"such as gbk or utf-16, or save this one as {encoding.upper()}."
+        ) from None
+
+
+def read_start(path: Path, encoding: str) -> str:
+    """Enough of a file to tell what kind it is. It need not be text."""
+    with path.open("rb") as file:
+        return file.read(1000).decode(encoding, "replace").removeprefix(_BYTE_ORDER_MARK)

@@ -36,7 +36,7 @@ def test_round_trip(files, format, data):
         span(width),
         span(height),
     )
-    images = st.lists(st.lists(box, max_size=3), min_size=1, max_size=3)
+    images = st.lists(st.lists(box, max_size=3, unique=True), min_size=1, max_size=3)
     splits = {
         name: {f"{name[0]} {index}.é": boxes for index, boxes in enumerate(data.draw(images))}
         for name in ("train", "val")
@@ -66,7 +66,7 @@ def test_damaged_labels_give_a_result_or_a_refusal(files, format, data):
 
 
 def test_boxes_are_repaired_and_counted(files, format):
-    boxes = [("cat", 90, -5, 20, 20), ("cat", 5, 5, 0, 9), ("dog", 110, 5, 9, 9), DOG]
+    boxes = [("cat", 90, -5, 20, 20), ("cat", 5, 60, 9, 9), ("dog", 110, 5, 9, 9), DOG]
     files.dataset(format, {"train": {"a": [], "b": boxes, "c": [CAT], "d": []}})
     assert by_stem(files.boxes()) == {"train": {"a": [], "b": [("cat", 90, 0, 10, 15), DOG], "c": [CAT], "d": []}}
     assert files.open().splits["train"].areas.round().tolist() == [150, 600, 600]
@@ -80,6 +80,10 @@ def test_bad_images_are_listed_together(files, format):
     files.dataset(
         format, {"train": {stem: [CAT] for stem in ("fine", "cut", "gone")}, "val": {"void": [], "lost": [CAT]}}
     )
+    if format == "YOLO":  # only a list says that an image should be there
+        files.text("data.yaml", "names: [cat]")
+        files.text("train.txt", "images/train/fine.jpg\nimages/train/cut.jpg\nimages/train/gone.jpg")
+        files.text("val.txt", "images/val/void.jpg\nimages/val/lost.jpg")
     Image.effect_noise((100, 50), 64).save(cut := image(files, "cut"))
     cut.write_bytes(cut.read_bytes()[:-500])
     image(files, "void").write_bytes(b"")
@@ -163,7 +167,7 @@ def test_needs_no_torch():
 
 def test_names_that_look_alike_are_one_class(files, format):
     names = ["caf\u00e9 cup", "cafe\u0301  cup", "caf\u00e9\u00a0cup"]
-    files.dataset(format, {"train": {"a": [(name, 1, 2, 3, 4) for name in names]}}, names)
+    files.dataset(format, {"train": {"a": [(name, x, 2, 3, 4) for x, name in enumerate(names)]}}, names)
     if format == "YOLO":
         files.text("data.yaml", f"names: [{', '.join(names)}]")
     assert [category.name for category in files.open().categories] == names[:1]

@@ -27,7 +27,7 @@ def test_exports(shared_data):
 @pytest.mark.parametrize(
     ("name", "classes", "train", "val", "val_boxes", "folder"),
     [
-        ("bccd", 3, 205, 87, 1137, "JPEGImages"),
+        ("bccd", 3, 205, 87, 1138, "JPEGImages"),
         ("aquarium", 7, 448, 127, 909, "images"),
         ("coco_mini", 80, 40, 206, 1786, "val2017"),
         ("msrs", 3, 291, 100, 407, "visible"),

@@ -56,7 +56,7 @@ def test_settings_apart_from_the_data(pets):
     pets.text("config/pets.yaml", "path: ..\ntrain: images/train\n" + NAMES)
     assert pets.boxes("config/pets.yaml") == {"train": {"images/train/a.jpg": [CAT]}}
     pets.yolo("labels/train/gone.txt", [CAT])
-    assert "gone.txt" in pets.refusal("config/pets.yaml")
+    assert "gone.txt" in pets.notes("config/pets.yaml")
 
 
 def test_a_parent_path_with_two_meanings(files):

@@ -29,7 +29,7 @@ boxes = st.tuples(
     st.integers(1, 40),
     st.integers(1, 20),
 )
-images = st.lists(st.lists(boxes, max_size=4), min_size=1, max_size=3).filter(any)
+images = st.lists(st.lists(boxes, max_size=4, unique=True), min_size=1, max_size=3).filter(any)
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

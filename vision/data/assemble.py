@@ -9,10 +9,12 @@ import numpy as np
 
 from vision.data.formats.draft import Draft, Entry, tally
 from vision.data.image_check import Checked, check_images
+from vision.data.lookalikes import is_repeat, visible_name
 from vision.data.records import Split
 from vision.errors import UserError, listing
 from vision.structures import Category
 
+_FIRST_SIDEWAYS = 5  # the EXIF orientations from this one on swap width and height
 _ROUNDING = 0.005  # pixels; a smaller overhang comes from printing fractions, and is clipped without a word
 
 
@@ -46,28 +48,33 @@ def _faults(entry: Entry, results: dict[Path, Checked | str]) -> Iterator[str]:
 
 def merge_categories(drafts: Iterable[Draft]) -> tuple[list[Category], list[str]]:
     """One category for each name, sorted by id. The first draft to give a name gives its id."""
-    stated = [category for draft in drafts for category in draft.categories]
+    written = [category for draft in drafts for category in draft.categories]
+    stated = [Category(category.id, visible_name(category.name)) for category in written]
     ids: dict[str, int] = {}
     taken: set[int] = set()
     spare = max((category.id for category in stated), default=0)
     for category in stated:
-        if category.name not in ids:
-            spare += category.id in taken
-            ids[category.name] = spare if category.id in taken else category.id
-            taken.add(ids[category.name])
+        if category.name in ids:
+            continue
+        if category.id in taken:
+            spare += 1
+        ids[category.name] = spare if category.id in taken else category.id
+        taken.add(ids[category.name])
     moved = dict.fromkeys(f"{each.name} is {ids[each.name]}" for each in stated if each.id != ids[each.name])
     notes = [f"The files number some classes in several ways. Matched by name, {listing(moved)}."] if moved else []
+    cleaned = dict.fromkeys(f"{each.name!r} is '{visible_name(each.name)}'" for each in written if each.name not in ids)
+    notes += tally("Class names read without their invisible characters", list(cleaned))
     return [Category(ids[name], name) for name in sorted(ids, key=ids.__getitem__)], notes
 
 
 def build_split(
     name: str, draft: Draft, categories: list[Category], measured: dict[Path, Checked] | None
 ) -> tuple[Split, list[str]]:
-    """With no images `measured`, sizes and boxes are taken as stated."""
+    """With no images `measured`, sizes and boxes are taken as stated, but for repeated boxes."""
     entries = draft.entries
     objects = [box for entry in entries for box in entry.boxes]
     owners = np.repeat(np.arange(len(entries)), [len(entry.boxes) for entry in entries])
-    checked = [measured[entry.image] if measured else (*(entry.size or (0, 0)), 0) for entry in entries]
+    checked = [measured[entry.image][:3] if measured else (*(entry.size or (0, 0)), 0) for entry in entries]
     sizes, digests = np.split(np.array(checked, np.int64).reshape(-1, 3), [2], 1)
     limits = np.tile(sizes[owners], 2)
 
@@ -79,12 +86,18 @@ def build_split(
             f"The boxes in {entries[owners[0]].source} lie within one pixel, so they seem to be fractions of the "
             "image's size. This format takes pixels: convert them."
         )
+    if draft.inclusive:
+        stated = _at_least_a_pixel(stated, limits)
     boxes = stated.clip(0, limits) if measured else stated
     sides = boxes[:, 2:] - boxes[:, :2]
-    kept = (sides > 0).all(1) | (not measured)
-    clipped = kept & (abs(boxes - stated) > _ROUNDING).any(1)
+    label_of = {category.name: index for index, category in enumerate(categories)}
+    labels = np.array([label_of[visible_name(box.name)] for box in objects], np.int64)
+    ignored = np.array([box.ignored for box in objects], bool)
     areas = np.array([box.area for box in objects], np.float64)
-    labels = {category.name: index for index, category in enumerate(categories)}
+    empty = ~(sides > 0).all(1) if measured else np.zeros(len(boxes), bool)
+    repeated = ~empty & is_repeat(boxes, labels, ignored, owners)
+    kept = ~empty & ~repeated
+    clipped = kept & (abs(boxes - stated) > _ROUNDING).any(1)
 
     ids = [number if entry.id is None else entry.id for number, entry in enumerate(entries, 1)]
     whole = all(isinstance(value, int) and abs(value) < 2**63 for value in ids)
@@ -99,12 +112,42 @@ def build_split(
         sizes=sizes,
         starts=np.searchsorted(owners[kept], np.arange(len(entries) + 1)),
         boxes=boxes[kept],
-        labels=np.array([labels[box.name] for box in objects], np.int64)[kept],
+        labels=labels[kept],
         areas=np.where(areas > 0, areas, sides.prod(1))[kept],
-        ignored=np.array([box.ignored for box in objects], bool)[kept],
+        ignored=ignored[kept],
         difficult=np.array([box.difficult for box in objects], bool)[kept],
         occluded=np.array([box.occluded for box in objects], bool)[kept],
     )
-    notes = tally(f"Boxes in '{name}' clipped to the image's edge", [entries[i].image.name for i in owners[clipped]])
-    notes += tally(f"Empty boxes dropped from '{name}'", [entries[i].image.name for i in owners[~kept]])
+    repairs = {
+        f"Boxes in '{name}' clipped to the image's edge": clipped,
+        f"Empty boxes dropped from '{name}'": empty,
+        f"Repeated boxes dropped from '{name}'": repeated,
+    }
+    notes = _turned_images(name, entries, measured) if measured else []
+    for repair, rows in repairs.items():
+        notes += tally(repair, [entries[index].image.name for index in owners[rows]])
     return split, notes
+
+
+def _at_least_a_pixel(boxes: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """Equal corners name one row or column of pixels. Four zeros are what some tools write for no box."""
+    low, high, edge = boxes[:, :2], boxes[:, 2:], limits[:, :2]
+    flat = (low == high) & boxes.any(1, keepdims=True)
+    start = np.where(low == edge, low - 1, low)  # the last pixel, where they count from 1
+    return np.hstack([np.where(flat, start, low), np.where(flat, start + 1, high)])
+
+
+def _turned_images(name: str, entries: list[Entry], measured: dict[Path, Checked]) -> list[str]:
+    """A note on the images whose labels may have been drawn before EXIF turned them, where no size rules that out."""
+    doubtful = []
+    for entry in entries:
+        image = measured[entry.image]
+        size_tells = entry.size and image.orientation >= _FIRST_SIDEWAYS and image.width != image.height
+        if entry.boxes and image.orientation != 1 and not size_tells:
+            doubtful.append(entry.image.name)
+    notes = tally(f"Images in '{name}' that EXIF rotates or mirrors", doubtful)
+    return [
+        f"{note} Their boxes are taken to be drawn on the upright image. If the labelling tool showed it as stored, "
+        "remove the EXIF orientation."
+        for note in notes
+    ]

@@ -7,12 +7,14 @@ from vision.data.assemble import build_split, measure_images, merge_categories
 from vision.data.cameras import choose_cameras
 from vision.data.formats import coco
 from vision.data.formats.draft import Draft, Entry, Reading, collector_paused, tally
-from vision.data.formats.tree import UNSPLIT, split_mentioned, split_named
+from vision.data.formats.tree import UNSPLIT, Tree, split_mentioned, split_named
+from vision.data.images import is_drawn_output, is_unread_image
 from vision.data.layout import recognise
+from vision.data.lookalikes import similar_names, twin_boxes
 from vision.data.records import Dataset
 from vision.errors import UserError, listing
 from vision.folders import existing
-from vision.structures import Cameras, Layout
+from vision.structures import Cameras, Category, Layout
 
 VAL_OR_ONLY = ""  # as a split's name
 
@@ -25,37 +27,60 @@ def open_dataset(
     cameras: Cameras | None = None,
     layout: Layout | None = None,
 ) -> Dataset:
-    """Read and check a dataset's folder or annotation file. `splits` limits the work to those, and to "all"."""
-    path, cameras = existing(path), cameras or Cameras()
+    """Read and check a dataset.
+
+    Args:
+        path: its folder or annotation file.
+        splits: limits the work to those, and to "all".
+        cameras: which images of a pair are used.
+        layout: what the config says of its files.
+    """
+    path, cameras, layout = existing(path), cameras or Cameras(), layout or Layout()
     try:
-        tree, reading = recognise(path, cameras, layout or Layout())
+        tree, reading = recognise(path, cameras, layout)
         drafts, notes = _read_splits(reading, splits, path)
+        notes += _unread_images(tree)
         notes += choose_cameras(list(drafts.values()), tree, cameras)
-        test_files = _test_files(reading, drafts)
+        for_training = splits is None or "train" in map(split_named, splits)
+        test_files = _test_files(reading, drafts, tree, cameras) if for_training else []
     except OSError as error:
         cause = f"{error.filename or path} cannot be read ({error.strerror})"
         raise UserError(f"{cause}. Check the path and its permissions.") from None
-    sizes = measure_images([entry for draft in drafts.values() for entry in draft.entries], tree.root)
     categories, renumbered = merge_categories(drafts.values())
-    notes += renumbered
+    _check_class_setting(layout.classes, reading.format, categories, path)
+    notes += renumbered + similar_names(categories)
+    sizes = measure_images([entry for draft in drafts.values() for entry in draft.entries], tree.root)
     built = {}
     for name, draft in drafts.items():
         built[name], repairs = build_split(name, draft, categories, sizes)
-        notes += draft.notes + repairs
+        notes += draft.notes + repairs + twin_boxes(name, built[name], categories)
     return Dataset(tree.root, reading.format, categories, built, list(dict.fromkeys(notes)), test_files)
 
 
 @collector_paused()
-def open_annotations(path: Path, split: str | None = None) -> Dataset:
-    """One split of a COCO file, exactly as stated and without its images, which scoring results does not need."""
-    draft = coco.read_labels(path)
+def open_annotations(path: Path, split: str | None = None, encoding: str = "utf-8") -> Dataset:
+    """One `split` of a COCO file without its images, which scoring results does not need.
+
+    Boxes stay as stated, except that repeated ones are dropped.
+    """
+    draft = coco.read_labels(path, encoding)
     parts = coco.by_split_field(draft) or {split_mentioned(path.parts[-2:]) or UNSPLIT: draft}
     usual = next(iter(parts)) if len(parts) == 1 else "val"
     name = (split_named(split) or split) if split else usual
     if name not in parts:
         raise UserError(f"{path} has no '{name}' split. Choose from: {listing(parts)}.")
     categories, _ = merge_categories([draft])
-    return Dataset(path.parent, "COCO", categories, {name: build_split(name, parts[name], categories, None)[0]})
+    built, repairs = build_split(name, parts[name], categories, None)
+    return Dataset(path.parent, "COCO", categories, {name: built}, draft.notes + repairs)
+
+
+def _check_class_setting(classes: list[str] | None, format: str, categories: list[Category], path: Path) -> None:
+    names = [category.name for category in categories]
+    if classes and "YOLO" not in format and classes != names:
+        raise UserError(
+            f"data.classes names the numbers in YOLO labels, but {path} is {format}, whose labels name their own "
+            f"classes: {listing(names)}. Remove data.classes."
+        )
 
 
 def _read_splits(reading: Reading, wanted: Collection[str] | None, path: Path) -> tuple[dict[str, Draft], list[str]]:
@@ -79,7 +104,12 @@ def _read_splits(reading: Reading, wanted: Collection[str] | None, path: Path) -
     needed = names | {"val"} if "train" in names else names
     drafts = {name: readers[name]() for name in ("train", "val", "test", UNSPLIT) if name in needed & readers.keys()}
     for draft in drafts.values():
+        notes += _drop_strays(draft)
         _drop_repeats(draft)
+    if wanted is None and "test" in drafts and len(drafts) > 1:  # public datasets list test images that few download
+        absent = [entry.image.name for entry in drafts["test"].entries if not entry.found]
+        notes += tally("Images of 'test' that are not there, and without which it cannot be scored", absent)
+        drafts["test"].entries = [entry for entry in drafts["test"].entries if entry.found]
     if "train" in drafts and "val" in drafts:
         notes += _separate(drafts, path)
 
@@ -90,15 +120,43 @@ def _read_splits(reading: Reading, wanted: Collection[str] | None, path: Path) -
     return drafts, notes + [f"The '{name}' split has no images." for name in empty]
 
 
-def _test_files(reading: Reading, drafts: dict[str, Draft]) -> list[Path]:
-    """The images that training must stay clear of. They are not decoded, and may be missing."""
-    if "test" not in reading.splits or "train" not in drafts:
+def _test_files(reading: Reading, drafts: dict[str, Draft], tree: Tree, cameras: Cameras) -> list[Path]:
+    """The images that training must stay clear of, as far as they are there. They are not decoded."""
+    if "test" in reading.splits:
+        try:
+            entries = reading.list_test() if reading.list_test else reading.splits["test"]().entries
+        except UserError as error:
+            raise UserError(f"{error}\nTraining reads the test split too, to keep its images out.") from None
+        images = [entry.image for entry in entries if entry.found]
+    else:  # a test folder often has no labels at all
+        used = {file for draft in drafts.values() for entry in draft.entries for file in (entry.image, *entry.inputs)}
+        folders = {image.parent for image in tree.images} - {file.parent for file in used}
+        folders = {folder for folder in folders if "test" in map(split_named, tree.parts(folder))}
+        images = [image for image in tree.images if image.parent in folders]
+    if cameras.use != "visible" or cameras.frame == "thermal":
+        images += [twin for image in images for twin in tree.pairing.twins(image)]
+    return [image for image in dict.fromkeys(images) if not is_drawn_output(image) and not is_unread_image(image)]
+
+
+def _drop_strays(draft: Draft) -> list[str]:
+    """Leave out, in place, the files that only lie among the images. They would be taught as background."""
+    kept, drawn = [], []
+    for entry in draft.entries:
+        if entry.found and not entry.boxes and is_drawn_output(entry.image):
+            drawn.append(entry.image.name)
+        elif entry.labelled or not entry.found or not is_unread_image(entry.image):
+            kept.append(entry)
+    draft.entries = kept
+    return tally("Pictures left out as viper-detr drew them", drawn)
+
+
+def _unread_images(tree: Tree) -> list[str]:
+    """A note on the images that cannot be read, unless the same photo lies beside them in a form that can."""
+    if not (unread := list(filter(is_unread_image, tree.images))):
         return []
-    try:
-        test = drafts.get("test") or reading.splits["test"]()
-    except UserError as error:
-        raise UserError(f"{error}\nTraining reads the test split too, to keep its images out.") from None
-    return [entry.image for entry in test.entries if entry.found]
+    readable = {image.with_suffix("") for image in tree.photos()}
+    names = [image.name for image in unread if image.with_suffix("") not in readable]
+    return tally("Images left out as their kind is not read; convert them to PNG or JPEG", names)
 
 
 def _drop_repeats(draft: Draft) -> None:

@@ -1,13 +1,12 @@
 """Boxes drawn on images."""
 
 import colorsys
-import functools
 from collections.abc import Sequence
-from importlib.resources import files
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
+from vision.data.fonts import can_draw, font_for
 from vision.structures import Detections
 
 _GAP = 8
@@ -15,20 +14,25 @@ _GOLDEN_TURN = 0.618034  # keeps the hues of neighbouring ids far apart
 
 
 def draw(pixels: np.ndarray, found: Detections, scores: bool = True, most: int | None = None) -> Image.Image:
-    """With `most`, the longer side is first scaled to that many pixels, so that the labels are legible in a sheet."""
+    """`pixels` with the boxes `found`, each with its class's name, or its id if no font has the name's letters.
+
+    With `most`, the longer side is first scaled to that many pixels, so that the labels are legible in a sheet.
+    """
     image = Image.fromarray(pixels)
     zoom = most / max(image.size) if most else 1
     if most:
         image = image.resize((max(1, round(image.width * zoom)), max(1, round(image.height * zoom))), reducing_gap=2)
     pen, unit = ImageDraw.Draw(image), max(1, round(max(image.size) / 320))
-    font = _font(max(10, 6 * unit))
     for index in reversed(range(len(found))):  # the best end on top
         hue = int(found.category_ids[index]) * _GOLDEN_TURN % 1
         colour = tuple(round(255 * channel) for channel in colorsys.hsv_to_rgb(hue, 0.65, 1))
         left, top, right, bottom = (found.boxes[index] * zoom).tolist()
         pen.rectangle((left, top, right, bottom), outline=colour, width=unit)
 
-        label = found.names[index] + f" {found.scores[index]:.2f}" * scores
+        label = found.names[index] if can_draw(found.names[index]) else f"#{found.category_ids[index]}"
+        if scores:
+            label += f" {found.scores[index]:.2f}"
+        font = font_for(label, max(10 if label.isascii() else 14, 6 * unit))  # Chinese needs more pixels
         _, _, width, height = pen.textbbox((0, 0), label, font)
         left, top = max(0, min(left, image.width - width)), max(0, top - height)
         pen.rectangle((left, top, left + width, top + height), colour)
@@ -37,7 +41,9 @@ def draw(pixels: np.ndarray, found: Detections, scores: bool = True, most: int |
 
 
 def captioned(image: Image.Image, caption: str) -> Image.Image:
-    font = _font(max(10, max(image.size) // 36))
+    if not can_draw(caption):
+        caption = caption.encode("ascii", "replace").decode()
+    font = font_for(caption, max(10, max(image.size) // 36))
     ImageDraw.Draw(image).text((6, 4), caption, "white", font, stroke_width=2, stroke_fill="black")
     return image
 
@@ -48,9 +54,3 @@ def contact_sheet(images: Sequence[Image.Image], columns: int = 3, cell: tuple[i
     for index, image in enumerate(images):
         sheet.paste(ImageOps.pad(image, cell, color="white"), (index % columns * across, index // columns * down))
     return sheet
-
-
-@functools.cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    """Matplotlib's DejaVu, which has far more scripts than Pillow's default font."""
-    return ImageFont.truetype(str(files("matplotlib") / "mpl-data/fonts/ttf/DejaVuSans.ttf"), size)

@@ -42,14 +42,16 @@ def _small_objects(name: str, split: Split, sizing: Sizing) -> Iterator[str]:
     sizes, which = np.unique(split.sizes, axis=0, return_inverse=True)
     scales = np.array([sizing.of(*size) for size in sizes.tolist()]) / sizes
     owners, boxes = split.owners()[~split.ignored], split.boxes[~split.ignored]
-    sides = np.sqrt(((boxes[:, 2:] - boxes[:, :2]) * scales[which.ravel()[owners]]).prod(1))
-    small = sides < _LEAST_SIDE
-    if small.sum() > _WORTH_SAYING * len(sides):
-        examples = listing((split.path(index).name for index in np.unique(owners[small])), 3)
-        yield (
-            f"{small.sum():,} of the {len(sides):,} boxes in '{name}' are too small at data.size={sizing.size}: under "
-            f"{_LEAST_SIDE} pixels across ({examples}). Raise data.size, or cut the images into tiles."
-        )
+    sides = (boxes[:, 2:] - boxes[:, :2]) * scales[which.ravel()[owners]]
+    small = np.sqrt(sides.prod(1)) < _LEAST_SIDE
+    thin = ~small & (sides.min(1) < _LEAST_SIDE)
+    for fault, where, chosen in (("small", "across", small), ("thin", "on their short side", thin)):
+        if chosen.sum() > _WORTH_SAYING * len(sides):
+            examples = listing((split.path(index).name for index in np.unique(owners[chosen])), 3)
+            yield (
+                f"{chosen.sum():,} of the {len(sides):,} boxes in '{name}' are too {fault} at data.size={sizing.size}: "
+                f"under {_LEAST_SIDE} pixels {where} ({examples}). Raise data.size, or cut the images into tiles."
+            )
 
 
 def _crowded_images(name: str, split: Split, queries: int) -> Iterator[str]:

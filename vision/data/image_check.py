@@ -14,21 +14,23 @@ import numpy as np
 from vision.atomic import write_atomically
 from vision.console import progress
 from vision.cores import usable_cores
-from vision.data.images import checked_size
+from vision.data.images import checked_shape
 from vision.errors import UserError
 
 _IMAGES_PER_TASK = 16
+_RULES = 2  # raise it when the check gets stricter, so that no earlier verdict counts
 
 
 class Checked(NamedTuple):
     width: int  # upright
     height: int
     digest: int  # of the file's bytes
+    orientation: int = 1  # EXIF's
 
 
 def check_images(paths: Sequence[Path], dataset: Path) -> dict[Path, Checked | str]:
     """What each file holds, or what is wrong with it. Files of this `dataset` that have not changed are not read."""
-    cache = cache_folder() / f"images-{digest(os.fsencode(dataset)):016x}.npy"
+    cache = cache_folder() / f"images-{_RULES}-{digest(os.fsencode(dataset)):016x}.npy"
     known, stamps = _recall(cache), {path: _stamp(path) for path in paths}
     results: dict[Path, Checked | str] = {path: known[stamp] for path, stamp in stamps.items() if stamp in known}
     if not (new := [path for path in stamps if path not in results]):
@@ -53,8 +55,8 @@ def digest(content: bytes) -> int:
 
 def _check(path: Path) -> Checked | str:
     try:
-        size = checked_size(path)
-        return Checked(*size, digest(path.read_bytes()))
+        shape = checked_shape(path)
+        return Checked(shape.width, shape.height, digest(path.read_bytes()), shape.orientation)
     except UserError as error:
         return str(error)
 

@@ -5,13 +5,24 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import pi_heif
 from PIL import ExifTags, Image, ImageFile, ImageOps, TiffImagePlugin
 
+from vision.data.bands import check_alpha, check_frames, check_tiff
 from vision.errors import UserError
 
-IMAGE_SUFFIXES = frozenset({".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".ppm", ".pgm", ".tif", ".tiff", ".webp"})
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".dib", ".gif", ".tga"}
+    | {".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".heic", ".heif", ".hif", ".jp2", ".j2k", ".jpf", ".jpx", ".jpeg2000"}
+)
+_UNREAD_SUFFIXES = frozenset(
+    {".jxl", ".jxr", ".wdp", ".bpg", ".qoi", ".pcx", ".dds", ".apng", ".psd", ".xcf", ".svg", ".exr", ".hdr", ".pfm"}
+    | {".dng", ".raw", ".arw", ".cr2", ".cr3", ".nef", ".orf", ".pef", ".raf", ".rw2", ".srw"}  # cameras
+    | {".dcm", ".dicom", ".nii", ".fits", ".czi", ".nd2", ".svs", ".ndpi", ".ecw", ".ntf", ".npy"}  # instruments
+)
 _PREDICTED = re.compile(r".+\.\w+\.(boxes|attention|cls)\.(jpg|mp4)")  # as in photo.png.boxes.jpg
 _WRITTEN_BESIDE = {  # a user's photo may have one of these names, but not with that neighbour
     "labels.jpg": "augmented.jpg",
@@ -21,6 +32,7 @@ _WRITTEN_BESIDE = {  # a user's photo may have one of these names, but not with 
 }
 _SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations
 
+pi_heif.register_heif_opener()
 # NumPy's default float is 64 bits wide. Pillow can unpack it, but does not expect it in a TIFF.
 TiffImagePlugin.OPEN_INFO.setdefault((TiffImagePlugin.II, 1, (3,), 1, (64,), ()), ("F", "F;64F"))
 
@@ -28,8 +40,19 @@ ImageSource = str | os.PathLike[str] | Image.Image | np.ndarray
 Levels = tuple[float, float]
 
 
+class Shape(NamedTuple):
+    width: int  # upright
+    height: int
+    orientation: int  # EXIF's, which is 1 if the pixels are stored upright
+
+
 def is_image_file(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")
+
+
+def is_unread_image(path: Path) -> bool:
+    """Whether it is an image of a kind that cannot be read, such as JPEG XL, DICOM or a camera's raw file."""
+    return path.suffix.lower() in _UNREAD_SUFFIXES and not path.name.startswith(".")
 
 
 def is_drawn_output(path: Path) -> bool:
@@ -44,42 +67,55 @@ def read_image(source: ImageSource, levels: Levels | None = None, grey: bool = F
 
     In a 16-bit or float image, the values `levels` become black and white: by default its own darkest and brightest.
     """
-    if isinstance(source, np.ndarray):
-        return _pixels(_from_array(source), levels, grey)
-    if isinstance(source, Image.Image):
-        return _pixels(ImageOps.exif_transpose(source), levels, grey)
+    if isinstance(source, np.ndarray | Image.Image):
+        given = _from_array(source) if isinstance(source, np.ndarray) else source
+        check_alpha(given, "The image")
+        return _pixels(given if isinstance(source, np.ndarray) else ImageOps.exif_transpose(given), levels, grey)
     if not isinstance(source, str | os.PathLike):
         raise UserError(f"A {type(source).__name__} is not an image. Pass a path, a PIL image or a NumPy array.")
     with _opened(source) as image:
-        if image.mode in ("RGB", "RGBA") and ";16" in str(image.tile) and image.format in ("PNG", "TIFF"):
-            return _pixels(_stretched(_deep_colour(source), levels), None, grey)
+        is_deep = image.mode in ("RGB", "RGBA") and ";16" in str(image.tile) and image.format in ("PNG", "TIFF")
+        check_alpha(image, source)
+        if is_deep:
+            colour = _stretched(_deep_colour(source), levels)
+            if image.mode == "RGBA":
+                colour.putalpha(ImageOps.exif_transpose(image).getchannel("A"))
+            return _pixels(colour, None, grey)
         ImageOps.exif_transpose(image, in_place=True)
         return _pixels(image, levels, grey)
 
 
-def checked_size(path: Path) -> tuple[int, int]:
-    """The upright width and height, after a decode: nothing less reveals a truncated file."""
+def checked_shape(path: Path) -> Shape:
+    """After a decode: nothing less reveals a truncated file. It refuses whatever `read_image` would."""
     with _opened(path) as image:
         width, height = image.size
+        stated = image.getexif().get(ExifTags.Base.Orientation)
+        turned = image.info.get("original_orientation") or stated  # HEIC is turned as it is decoded
+        orientation = int(turned) if turned in range(2, 9) else 1
         if image.format in ("JPEG", "MPO"):
             image.draft(None, (1, 1))  # at an eighth of the size, which still reads every byte
             image.load()
-            return (height, width) if image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS else (width, height)
+            return Shape(height, width, orientation) if stated in _SIDEWAYS else Shape(width, height, orientation)
+        check_alpha(image, path)
         ImageOps.exif_transpose(image, in_place=True)
-        return image.size
+        return Shape(*image.size, orientation)
 
 
 @contextmanager
 def _opened(source: str | os.PathLike[str]) -> Iterator[ImageFile.ImageFile]:
+    if is_unread_image(path := Path(source)) and path.exists():
+        raise UserError(f"{source} is a kind of image that is not read ({path.suffix}). Convert it to PNG or JPEG.")
     try:
+        check_tiff(source)
         with Image.open(source) as image:
+            check_frames(image, source)
             yield image
     except FileNotFoundError:
         raise UserError(f"{source} does not exist. Check the path.") from None
     except Image.DecompressionBombError:
         limit = 2 * int(Image.MAX_IMAGE_PIXELS or 0)
         raise UserError(f"{source} is past the limit of {limit:,} pixels. Cut it up, or scale it down.") from None
-    except (OSError, ValueError, SyntaxError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError) as error:
         raise UserError(f"{source} cannot be read as an image ({error}). Replace or remove it.") from None
 
 

@@ -17,27 +17,23 @@ if TYPE_CHECKING:
     from vision.data.loader import TrainingBatches
 
 _PICTURED, _COLUMNS, _CELL = 12, 4, (480, 480)
+_SIZES_LISTED = 3
 
 
 def describe(dataset: Dataset) -> Iterator[str | Table]:
     yield f"{dataset.root}: {dataset.format}, {len(dataset.categories)} classes."
     for name, split in dataset.splits.items():
-        counts, areas = np.diff(split.starts), split.sizes.prod(1)
-        sizes = " to ".join(
-            dict.fromkeys("{}x{}".format(*split.size(index)) for index in (areas.argmin(), areas.argmax()))
-        )
+        counts = np.diff(split.starts)
         yield (
-            f"{name}: {len(split):,} images of {sizes}, {(counts == 0).sum():,} without boxes; "
+            f"{name}: {len(split):,} images of {_sizes(split)}, {(counts == 0).sum():,} without boxes; "
             f"{len(split.boxes):,} boxes, {split.ignored.sum():,} to be ignored, up to {counts.max():,} in an image."
         )
 
     table = Table("id", "class", *dataset.splits, "side in pixels: least, median, most", box=None)
     splits = dataset.splits.values()
     counts = np.stack([np.bincount(split.labels, minlength=len(dataset.categories)) for split in splits], 1)
-    boxes, labels = (
-        np.concatenate([split.boxes for split in splits]),
-        np.concatenate([split.labels for split in splits]),
-    )
+    boxes = np.concatenate([split.boxes for split in splits])
+    labels = np.concatenate([split.labels for split in splits])
     sides = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1))[labels.argsort()]
     for category, own, its_sides in zip(
         dataset.categories, counts, np.split(sides, counts.sum(1).cumsum()[:-1]), strict=True
@@ -45,6 +41,14 @@ def describe(dataset: Dataset) -> Iterator[str | Table]:
         spread = ", ".join(f"{side:.0f}" for side in np.percentile(its_sides, [0, 50, 100])) if len(its_sides) else ""
         table.add_row(str(category.id), Text(category.name), *(f"{count:,}" for count in own), spread)
     yield table
+
+
+def _sizes(split: Split) -> str:
+    sizes = np.unique(split.sizes, axis=0)
+    if len(sizes) <= _SIZES_LISTED:
+        return " and ".join(f"{width}x{height}" for width, height in sizes)
+    least, most = sizes.min(0), sizes.max(0)
+    return f"{len(sizes):,} sizes, {least[0]} to {most[0]} wide and {least[1]} to {most[1]} high"
 
 
 def draw_labels(dataset: Dataset, batches: "TrainingBatches", path: Path) -> None:
@@ -81,4 +85,5 @@ def _drawn(dataset: Dataset, pixels: np.ndarray, boxes: np.ndarray, labels: np.n
 def _save(pictures: list[Image.Image], path: Path) -> None:
     width, height = map(max, zip(*(picture.size for picture in pictures), strict=True))
     path.parent.mkdir(parents=True, exist_ok=True)
-    contact_sheet(pictures, _COLUMNS // (1 + (width > _CELL[0])), (width, height)).save(path, quality=90)
+    columns = _COLUMNS // 2 if width > _CELL[0] else _COLUMNS  # pairs are twice as wide
+    contact_sheet(pictures, columns, (width, height)).save(path, quality=90)

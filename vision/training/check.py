@@ -10,7 +10,7 @@ from vision.data.dataset import open_dataset
 from vision.data.findings import findings
 from vision.data.overview import describe, draw_augmented, draw_labels
 from vision.data.records import Dataset
-from vision.data.to_coco import write_coco
+from vision.data.to_coco import check_replaceable, write_coco
 from vision.errors import UserError
 from vision.folders import existing, output_folder
 
@@ -24,12 +24,14 @@ def check_data(
     overrides: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Print what `data` holds and what may spoil a run of `config`, and draw it. `data` may be a config itself."""
-    if is_config(existing(data)):
+    if _is_readable_config(existing(data)):
         settings = load_config(data, overrides)
     else:
         settings = load_config(config, {**(overrides or {}), "data.path": str(data)})
     path = settings.data_path(data)
     folder = output_folder(out, "check_data", beside=path)
+    if to_coco:
+        check_replaceable(to_coco := Path(to_coco).expanduser())
     dataset = open_dataset(path, cameras=settings.cameras(), layout=settings.layout())
     if to_coco and Path(to_coco).resolve().is_relative_to(dataset.root.resolve()):
         raise UserError(f"{to_coco} lies in the dataset, which would then hold two sets of labels. Write it elsewhere.")
@@ -50,3 +52,11 @@ def check_data(
     draw_augmented(dataset, batches, settings.data.size, settings.augment.mosaic, folder / "augmented.jpg")
     say(f"\nlabels.jpg and augmented.jpg are in {folder}. See that the boxes sit on their objects.")
     return dataset
+
+
+def _is_readable_config(path: Path) -> bool:
+    """A data.yaml need not be UTF-8. The dataset's reader knows its encoding, and says what is wrong with any file."""
+    try:
+        return is_config(path)
+    except UserError:
+        return False

@@ -12,26 +12,28 @@ from typing import Any
 from vision.data.formats import kaist
 from vision.data.formats.draft import Box, Draft, Entry, Reading, claimed_size, class_name, number, read_each
 from vision.data.formats.finder import Finder
-from vision.data.formats.tree import UNSPLIT, Tree, portable, read_text, split_mentioned, split_named
+from vision.data.formats.tree import UNSPLIT, Tree, portable, split_mentioned, split_named
 from vision.errors import UserError, listing
-from vision.limits import within_limit
+from vision.limits import read_text, within_limit
 from vision.structures import Category
 
 Record = dict[str, Any]
 
 SUFFIXES = (".json",)
-_OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "panoptic_", "stuff_")
+_OTHER_TASKS = re.compile("(captions|person_keypoints|(lvis_.*)?image_info|panoptic|stuff)_")
+_NAME_KEYS = ("file_name", "coco_url")  # LVIS has only the second
+_MOST_PIXELS = 2**31
 
 
 def find(tree: Tree) -> Reading | None:
-    files = [tree.given] if tree.given.is_file() else _annotation_files(tree.labels(*SUFFIXES))
+    files = [tree.given] if tree.given.is_file() else _annotation_files(tree.labels(*SUFFIXES), tree.encoding)
     if not files:
         return None
     by_split = defaultdict(list)
     for file in files:
         folder_split = split_named(file.parent.name) if file == tree.given else None
         by_split[split_mentioned(tree.parts(file)) or folder_split or UNSPLIT].append(file)
-    finder = cache(lambda: Finder(tree, tree.images))
+    finder = cache(lambda: Finder(tree, tree.images + tree.others))  # an image may have any suffix, or none
 
     def read(split: str) -> Draft:
         if len(by_split[split]) > 1:
@@ -41,9 +43,14 @@ def find(tree: Tree) -> Reading | None:
             )
         return _read(by_split[split][0], split, tree, finder())
 
-    if len(files) == 1 and _mentions(files[0], b'"split"') and len(parts := by_split_field(read(*by_split))) > 1:
+    def list_test() -> list[Entry]:
+        listed = [file for file in by_split["test"] if _mentions(file, "images", tree.encoding)]
+        return [entry for file in listed for entry in _read(file, "test", tree, finder(), images_only=True).entries]
+
+    may_state_splits = len(files) == 1 and _mentions(files[0], "split", tree.encoding)
+    if may_state_splits and len(parts := by_split_field(read(*by_split))) > 1:
         return Reading("COCO", files[0], {split: partial(parts.__getitem__, split) for split in parts})
-    return Reading("COCO", files[0], {split: partial(read, split) for split in by_split})
+    return Reading("COCO", files[0], {split: partial(read, split) for split in by_split}, list_test=list_test)
 
 
 def by_split_field(draft: Draft) -> dict[str, Draft]:
@@ -56,25 +63,30 @@ def by_split_field(draft: Draft) -> dict[str, Draft]:
     return parts
 
 
-def load(path: Path) -> Record:
+def load(path: Path, encoding: str, images_only: bool = False) -> Record:
     try:
-        content = json.loads(read_text(path), object_hook=_without_mask)
+        content = json.loads(read_text(path, encoding), object_hook=_without_mask)
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid JSON ({error}). Correct it there, or export it again.") from None
     if isinstance(content, list) and content and isinstance(content[0], dict) and "score" in content[0]:
         raise UserError(f"{path} holds a detector's results, not annotations. Give the ground-truth file.")
     if isinstance(content, dict) and "images" in content:  # an unlabelled split, such as test-dev, has none
         content.setdefault("annotations", [])
+        if images_only:
+            content |= {"annotations": [], "categories": []}
     for key in ("images", "annotations", "categories"):
         if not isinstance(content, dict) or not isinstance(content.get(key), list):
             raise UserError(f"{path} is not a COCO file: it has no '{key}' list. Export the labels as COCO.")
     return content
 
 
-def _annotation_files(files: list[Path]) -> list[Path]:
-    files = [file for file in files if not file.name.startswith(_OTHER_TASKS)] or files
+def _annotation_files(files: list[Path], encoding: str) -> list[Path]:
+    def names_images(file: Path) -> bool:
+        return _mentions(file, "images", encoding) and any(_mentions(file, key, encoding) for key in _NAME_KEYS)
+
+    files = [file for file in files if not _OTHER_TASKS.match(file.name)] or files
     # A damaged val.json beside a sound train.json must be reported, not overlooked.
-    patterns = {_pattern(file) for file in files if _mentions(file, b'"images"', b'"file_name"')}
+    patterns = {_pattern(file) for file in files if names_images(file)}
     return [file for file in files if _pattern(file) in patterns]
 
 
@@ -82,12 +94,13 @@ def _pattern(file: Path) -> str:
     return re.sub("[A-Za-z]+", lambda word: "*" if split_named(word[0]) else word[0], str(file))
 
 
-def _mentions(path: Path, *keys: bytes) -> bool:
+def _mentions(path: Path, key: str, encoding: str) -> bool:
     """Decided without parsing, because the file may be huge and its split not wanted."""
     if not within_limit(path).stat().st_size:
         return False
+    wanted = f'"{key}"'.encode(encoding).removeprefix("".encode(encoding))  # less any byte order mark
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return all(content.find(key) >= 0 for key in keys)
+        return content.find(wanted) >= 0
 
 
 def _without_mask(record: Record) -> Record:
@@ -97,9 +110,9 @@ def _without_mask(record: Record) -> Record:
     return record
 
 
-def read_labels(path: Path) -> Draft:
-    """With each image named as the file names it."""
-    content = load(path)
+def read_labels(path: Path, encoding: str = "utf-8", images_only: bool = False) -> Draft:
+    """With each image named as the file names it. With `images_only`, the boxes and classes are passed over."""
+    content = load(path, encoding, images_only)
     names: dict[int, str] = {}
     entries: dict[int | str, Entry] = {}
 
@@ -114,10 +127,7 @@ def read_labels(path: Path) -> Draft:
             raise ValueError(f"'{names[key]}' and '{name}' share the id {key}")
 
     def add_image(record: Record) -> None:
-        key, name = (
-            loose_id(record["id"]),
-            kaist.image_named(str(record["im_name"])) if "im_name" in record else portable(str(record["file_name"])),
-        )
+        key, name = loose_id(record["id"]), _image_name(record)
         size = claimed_size(record.get("width"), record.get("height"))
         time = str(record.get("time")).lower()
         time = time if time in ("day", "night") else kaist.time_of(str(name))
@@ -135,21 +145,34 @@ def read_labels(path: Path) -> Draft:
         crowd, ignore = record.get("iscrowd"), record.get("ignore")
         ignored = bool((crowd and number(crowd)) or (ignore and number(ignore)))
         occluded = type(occlusion := record.get("occlusion")) is int and kaist.is_heavy(occlusion)
-        box = Box(names[category], _corners(record), ignored, number(record.get("area") or 0), occluded)
+        difficult = ignored and record.get("difficult") in (1, "1")
+        box = Box(names[category], _corners(record), ignored, number(record.get("area") or 0), occluded, difficult)
         entries[image].boxes.append(box)
 
     each("categories", add_category)
     each("images", add_image)
     each("annotations", add_annotation)
     headings = _headings(content)
-    return Draft([Category(key, name) for key, name in names.items() if key not in headings], list(entries.values()))
+    categories = [Category(key, name) for key, name in names.items() if key not in headings]
+    notes = []
+    if any("neg_category_ids" in image for image in content["images"]):
+        notes.append(f"{path.name} is LVIS, which labels only some classes in each image. AP follows COCO's rules.")
+    return Draft(categories, list(entries.values()), notes)
 
 
-def _read(path: Path, split: str, tree: Tree, finder: Finder) -> Draft:
-    draft = read_labels(path)
+def _image_name(image: Record) -> Path:
+    if "im_name" in image:
+        return kaist.image_named(str(image["im_name"]))
+    if not image.get("file_name") and image.get("coco_url"):
+        return Path(*portable(str(image["coco_url"])).parts[-2:])  # as in val2017/000000000139.jpg
+    return portable(str(image["file_name"]))
+
+
+def _read(path: Path, split: str, tree: Tree, finder: Finder, images_only: bool = False) -> Draft:
+    draft = read_labels(path, tree.encoding, images_only)
     files = finder.find([entry.image for entry in draft.entries], path, None if split == UNSPLIT else split)
     folder = next((file.parent for file in files if file), tree.root)
-    notes = []
+    notes = draft.notes
     if split != UNSPLIT and split_mentioned(tree.parts(folder)) not in (split, "trainval", None):
         notes.append(f"The images of {path.name} were found in {folder}, which is named for another split.")
     located = [
@@ -186,7 +209,25 @@ def _corners(annotation: Record) -> tuple[float, float, float, float]:
         case None | [], [[_, _, *_], *_] as polygons if all(isinstance(polygon, list) for polygon in polygons):
             xs, ys = ([number(value) for polygon in polygons for value in polygon[axis::2]] for axis in (0, 1))
             return min(xs), min(ys), max(xs), max(ys)
+        case None | [], {"size": [int(height), int(width)], "counts": str() | list() as counts}:
+            return _around_mask(counts, height, width)
     raise ValueError(f"'bbox' should be [x, y, width, height], not {annotation.get('bbox')!r:.60}")
+
+
+def _around_mask(counts: str | list[Any], height: int, width: int) -> tuple[float, float, float, float]:
+    """The corners of a mask in COCO's run-length encoding, whose `counts` are a list, or compressed into text."""
+    from hotcoco import mask  # rarely needed
+
+    fault = ValueError(f"its RLE 'counts' are not those of a {width}x{height} mask")
+    if not (min(height, width) > 0 and height * width < _MOST_PIXELS):
+        raise fault
+    encoded = {"size": [height, width], "counts": counts}
+    if isinstance(counts, list):
+        if not all(type(run) is int and run >= 0 for run in counts) or sum(counts) != height * width:
+            raise fault
+        encoded = mask.frPyObjects(encoded, height, width)
+    x, y, box_width, box_height = map(float, mask.toBbox(encoded))
+    return x, y, x + box_width, y + box_height
 
 
 def _headings(content: Record) -> set[int | str]:

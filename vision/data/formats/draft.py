@@ -48,6 +48,7 @@ class Draft:
     entries: list[Entry]
     notes: list[str] = field(default_factory=list)
     fractional: bool = False  # corners are fractions of the image's size, not pixels
+    inclusive: bool = False  # a box whose corners are equal is one pixel wide, not empty
 
 
 @dataclass
@@ -58,6 +59,7 @@ class Reading:
     origin: Path  # the path that selects this reading when several are possible
     splits: dict[str, Callable[[], Draft]]
     notes: list[str] = field(default_factory=list)
+    list_test: Callable[[], list[Entry]] | None = None  # the test split's images, where its labels need not be read
 
 
 @contextmanager

@@ -11,7 +11,10 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from vision.data.formats.tree import IMAGE_FOLDERS, Tree, is_companion, portable, shared_depth, split_mentioned
+from vision.data.images import is_unread_image
 from vision.errors import UserError
+
+_SAMPLE = 100  # names that are tried to tell whether the dataset is a copy
 
 
 class _Doubt(NamedTuple):
@@ -19,11 +22,12 @@ class _Doubt(NamedTuple):
 
     companion: bool
     other_split: bool
+    unread_kind: bool
     no_split: bool
     distance: int
     not_beside: bool
     unusual_folder: bool
-    other_spelling: bool = False
+    other_spelling: bool
 
 
 class Finder:
@@ -42,10 +46,23 @@ class Finder:
     def find(self, names: Sequence[Path], source: Path, split: str | None) -> list[Path | None]:
         """The file for each name, or None. `source` is the label file or folder that gives the names."""
         home = source if source.is_dir() else source.parent
-        matches = [self._match(name, source, home, split) for name in names]
+        matches = [self._match(name, source, home, split) for name in self._in_this_copy(names, home)]
+        if split == "test" and any(file is None for file, _ in matches):  # it may never have been downloaded
+            matches = [(None, None) if doubt and doubt.other_split else (file, doubt) for file, doubt in matches]
         # An image that is missing must not be replaced by its thermal twin, or by a namesake in another split.
         least = min((doubt[:2] for _, doubt in matches if doubt), default=None)
         return [file if not doubt or doubt[:2] == least else None for file, doubt in matches]
+
+    def _in_this_copy(self, names: Sequence[Path], home: Path) -> Sequence[Path]:
+        """In a copy of a dataset, absolute paths still lead to the original. They are moved to the copy."""
+        root, absolute = self._tree.root, [name for name in names if name.is_absolute()]
+        if not absolute or not home.is_relative_to(root) or any(name.is_relative_to(root) for name in absolute):
+            return names
+        for original in reversed(absolute[0].parents):
+            moved = (root / name.relative_to(original) for name in absolute[:_SAMPLE] if name.is_relative_to(original))
+            if os.path.isdir(original) and any(map(os.path.isfile, moved)):  # noqa: PTH112 (never raises)
+                return [root / name.relative_to(original) if name.is_relative_to(original) else name for name in names]
+        return names
 
     def _match(self, name: Path, source: Path, home: Path, split: str | None) -> tuple[Path | None, _Doubt | None]:
         is_outside = shared_depth(home.parts, root := self._tree.root.parts) < len(root)
@@ -57,10 +74,15 @@ class Finder:
         if tail is None or (len(tail) == 1 and name.parent.name.lower() in self._folders):
             return None, None
         near = self._tree.parts(home)
-        (doubt, best), *rivals = sorted(
-            (_Doubt(*_judge(self._tree.parts(file)[: -len(tail)], near, split), file.name != name.name), file)
-            for file in self._by_tail[tail]
-        )
+        doubts = []
+        for file in self._by_tail[tail]:
+            companion, other_split, *lesser = _judge(self._tree.parts(file)[: -len(tail)], near, split)
+            doubts.append(
+                (_Doubt._make([companion, other_split, is_unread_image(file), *lesser, file.name != name.name]), file)
+            )
+        (doubt, best), *rivals = sorted(doubts)
+        if split == "test" and doubt.other_split and split_mentioned([*near, *name.parent.parts]) == "test":
+            return None, None  # the label places it among the test images, and those are not here
         rivals = [rival for rival in rivals if rival[0] == doubt and rival[1] not in self._tree.pairing.twins(best)]
         if rivals:
             raise UserError(

@@ -6,8 +6,9 @@ from functools import partial
 from pathlib import Path
 
 from vision.data.formats.draft import Box, Draft, Entry, Reading, number, read_each
-from vision.data.formats.tree import Tree, read_text
+from vision.data.formats.tree import Tree
 from vision.errors import UserError
+from vision.limits import read_start, read_text
 from vision.structures import Category
 
 SUFFIXES = (".txt",)
@@ -23,9 +24,9 @@ Frame = tuple[int, int, int]  # set, video, image
 
 def find(tree: Tree) -> Reading | None:
     files = [file for file in tree.labels(*SUFFIXES) if _FRAME.search(file.as_posix())]
-    if not (origin := next(filter(_is_bbgt, files[:100]), None)):
+    if not (origin := next((file for file in files[:100] if _is_bbgt(file, tree.encoding)), None)):
         return None
-    images = _by_frame(tree.images, "visible")
+    images = _by_frame(tree.photos(), "visible")
     splits: dict[str, list[tuple[Path, Path | None]]] = defaultdict(list)
     for frame, file in _by_frame(files, "lwir" if tree.frame == "thermal" else "visible").items():
         if frame[0] < _FIRST_TEST_SET:
@@ -33,7 +34,8 @@ def find(tree: Tree) -> Reading | None:
         elif (frame[2] + 1) % _TEST_EVERY == 0:
             splits["test"].append((file, images.get(frame)))
     notes = [f"As in the benchmark, the test split is every {_TEST_EVERY}th frame of sets 06 to 11."]
-    return Reading("KAIST", origin, {split: partial(_read, frames) for split, frames in splits.items()}, notes)
+    readers = {split: partial(_read, frames, tree.encoding) for split, frames in splits.items()}
+    return Reading("KAIST", origin, dict(readers), notes)
 
 
 def time_of(name: str) -> str:
@@ -53,9 +55,8 @@ def is_heavy(occlusion: float) -> bool:
     return occlusion >= _HEAVY_OCCLUSION
 
 
-def _is_bbgt(path: Path) -> bool:
-    with path.open("rb") as file:
-        return _HEADER.encode() in file.read(20)
+def _is_bbgt(path: Path, encoding: str) -> bool:
+    return _HEADER in read_start(path, encoding)[:20]
 
 
 def _by_frame(files: list[Path], preferred: str) -> dict[Frame, Path]:
@@ -68,8 +69,8 @@ def _by_frame(files: list[Path], preferred: str) -> dict[Frame, Path]:
     return {frame: files.get(preferred) or min(files.values()) for frame, files in sorted(found.items())}
 
 
-def _read(frames: list[tuple[Path, Path | None]]) -> Draft:
-    labelled = zip(frames, read_each(_read_file, (file for file, _ in frames)), strict=True)
+def _read(frames: list[tuple[Path, Path | None]], encoding: str) -> Draft:
+    labelled = zip(frames, read_each(partial(_read_file, encoding=encoding), (file for file, _ in frames)), strict=True)
     entries = [
         Entry(image or file, file, boxes, found=image is not None, time=time_of(file.as_posix()))
         for (file, image), boxes in labelled
@@ -77,10 +78,10 @@ def _read(frames: list[tuple[Path, Path | None]]) -> Draft:
     return Draft([Category(1, "person")], entries)
 
 
-def _read_file(path: Path) -> list[Box]:
+def _read_file(path: Path, encoding: str) -> list[Box]:
     """As in the benchmark, groups, cyclists and doubtful people are regions to ignore."""
     boxes = []
-    for index, line in enumerate(read_text(path).split("\n"), 1):
+    for index, line in enumerate(read_text(path, encoding).split("\n"), 1):
         if (words := line.split()) and not words[0].startswith("%"):
             try:
                 x, y, width, height, occlusion, *rest = map(number, words[1:])

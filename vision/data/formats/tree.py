@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from vision.data.images import is_image_file
+from vision.data.images import is_drawn_output, is_image_file, is_unread_image
 from vision.data.pairs import Pairing
 from vision.errors import UserError
 from vision.folders import LABEL_FOLDERS
-from vision.limits import within_limit
-from vision.structures import Cameras
+from vision.limits import read_text
+from vision.structures import Cameras, Layout
 
 UNSPLIT = "all"
 IMAGE_FOLDERS = frozenset({"images", "image", "imgs", "img", "jpegimages", "visible", "rgb", "vis", "vi"})
@@ -57,15 +57,13 @@ def portable(written: str) -> Path:
     return Path(written.strip().replace("\\", "/"))
 
 
-def read_text(path: Path) -> str:
-    try:
-        return within_limit(path).read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+def read_lines(path: Path, encoding: str) -> list[str]:
+    return [line.strip() for line in read_text(path, encoding).split("\n") if line.strip()]
 
 
-def read_lines(path: Path) -> list[str]:
-    return [line.strip() for line in read_text(path).split("\n") if line.strip()]
+def is_any_image(file: Path) -> bool:
+    """Images that cannot be read count too, so that their labels find them and the refusal names the real cause."""
+    return is_image_file(file) or is_unread_image(file)
 
 
 def shared_depth(a: tuple[str, ...], b: tuple[str, ...]) -> int:
@@ -99,7 +97,7 @@ def _sorted_out(folder: Path) -> tuple[list[Path], list[Path]]:
     """Its images, and its other files."""
     images, others = list[Path](), list[Path]()
     for file in walk(folder):
-        (images if is_image_file(file) else others).append(file)
+        (images if is_any_image(file) else others).append(file)
     return images, others
 
 
@@ -117,13 +115,15 @@ class Tree:
     pairing: Pairing
     frame: str | None  # the camera that the boxes are drawn on
     classes: list[str] | None  # if the config names them
+    encoding: str  # of the text files
     image_folder: Path | None = None  # if the config says that these images go with the labels `given`
 
     @classmethod
-    def around(cls, given: Path, cameras: Cameras, classes: list[str] | None = None) -> "Tree":
+    def around(cls, given: Path, cameras: Cameras, layout: Layout) -> "Tree":
         folder = given if given.is_dir() else given.parent
-        tree = cls(given, folder, *_sorted_out(folder), Pairing(cameras.pairing), cameras.frame, classes)
-        own_images = any(not image.parent.name.startswith(("panoptic_", "stuff_")) for image in tree.images)
+        pairing = Pairing(cameras.pairing)
+        tree = cls(given, folder, *_sorted_out(folder), pairing, cameras.frame, layout.classes, layout.encoding)
+        own_images = any(not image.parent.name.startswith(("panoptic_", "stuff_")) for image in tree.photos())
         for above in (folder, folder.parent):  # from annotations/ or labels/train/, the images lie further up
             if not own_images and above.name.lower() in LABEL_FOLDERS:
                 images, others = _sorted_out(above.parent)
@@ -136,13 +136,16 @@ class Tree:
         One folder of labels may also serve the images `elsewhere`.
         """
         own = _sorted_out(images)[0]
-        foreign = {image.stem for folder in elsewhere for image in _sorted_out(folder)[0]} - {
-            image.stem for image in own
-        }
+        foreign = {image.stem for folder in elsewhere for image in _sorted_out(folder)[0]}
+        foreign -= {image.stem for image in own}
         names = [file for file in self.others if is_name_list(file) or file.name in ("data.yaml", "dataset.yaml")]
         others = list(dict.fromkeys([*names, *(_sorted_out(labels)[1] if labels.is_dir() else [labels])]))
         others = [file for file in others if file.stem not in foreign or file == labels]
         return replace(self, given=labels, images=own, others=others, image_folder=images)
+
+    def photos(self) -> list[Path]:
+        """The images that say where the data lies: those that can be read, and that no command drew."""
+        return [image for image in self.images if is_image_file(image) and not is_drawn_output(image)]
 
     def files(self, *suffixes: str) -> list[Path]:
         return [file for file in self.others if file.suffix.lower() in suffixes]
@@ -156,21 +159,24 @@ class Tree:
         """The names below the root. Those above it say nothing about the data."""
         return path.parts[shared_depth(self.root.parts, path.parts) :]
 
-    def top_lists(self, labels: Path) -> dict[str, Path]:
+    def top_lists(self, labels: Path) -> dict[str, list[Path]]:
         """The lists at the top of the dataset, which may lie further down than the root. `labels` is a label file."""
-        top = Path(os.path.commonpath([labels.parent, *(image.parent for image in self.images[:1] + self.images[-1:])]))
+        photos = self.photos()
+        top = Path(os.path.commonpath([labels.parent, *(image.parent for image in photos[:1] + photos[-1:])]))
         above = (folder for folder in reversed([top, *top.parents]) if folder.is_relative_to(self.root))
         return next(filter(None, map(self.split_lists, above)), {})
 
-    def split_lists(self, folder: Path) -> dict[str, Path]:
-        """The files such as train.txt in one folder, by split."""
-        lists: dict[str, Path] = {}
+    def split_lists(self, folder: Path) -> dict[str, list[Path]]:
+        """The files such as train.txt in one folder, by split. Only the test split may come in parts."""
+        lists: dict[str, list[Path]] = {}
         labels = {image.stem for image in self.images}  # test1.txt beside test1.jpg is no list
         files = [file for file in self.files(".txt") if file.parent == folder and file.stem not in labels]
         named = {file: split_named(file.stem) for file in files}
         if not any(named.values()):  # as in align_train.txt; beside train.txt, such names are VOC's lists by class
             named = {file: split_named(re.split("[_-]", file.stem)[-1]) for file in files}
         for file, split in named.items():
-            if split and lists.setdefault(split, file) != file:
-                raise UserError(f"Both {lists[split]} and {file} list the {split} split. Rename or remove one.")
+            if split in lists and split != "test":
+                raise UserError(f"Both {lists[split][0]} and {file} list the {split} split. Rename or remove one.")
+            if split:
+                lists.setdefault(split, []).append(file)
         return lists

@@ -1,5 +1,7 @@
 """Pascal VOC: one XML file for each image, split by lists in ImageSets/Main or by folder."""
 
+import codecs
+import re
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
@@ -9,10 +11,10 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from vision.data.formats.draft import Box, Draft, Entry, Reading, claimed_size, class_name, number, read_each, tally
 from vision.data.formats.finder import Finder
-from vision.data.formats.tree import UNSPLIT, Tree, by_folder, portable, read_lines, split_mentioned
-from vision.data.images import is_image_file
-from vision.errors import UserError, listing
-from vision.limits import within_limit
+from vision.data.formats.tree import UNSPLIT, Tree, by_folder, is_any_image, portable, read_lines, split_mentioned
+from vision.data.images import is_drawn_output, is_image_file
+from vision.errors import UserError
+from vision.limits import read_text, within_limit
 from vision.structures import Category
 
 SUFFIXES = (".xml",)
@@ -20,20 +22,22 @@ SUFFIXES = (".xml",)
 
 def find(tree: Tree) -> Reading | None:
     files = tree.labels(*SUFFIXES)
-    origin = next(filter(_is_annotation, files), None)
+    origin = next((file for file in files if _is_annotation(file, tree.encoding)), None)
     if origin is None:
         return None
     # Class ids depend on every file, so all are read, whichever splits are wanted.
-    parsed = dict(zip(files, read_each(_read_file, files), strict=True))
+    parsed = dict(zip(files, read_each(partial(_read_file, encoding=tree.encoding), files), strict=True))
     notes = tally("XML files skipped as not Pascal VOC", [file.name for file, entry in parsed.items() if not entry])
     images = Finder(tree, tree.images, any_suffix=True)
     entries = _with_images(tree, images, [entry for entry in parsed.values() if entry])
 
     if lists := _split_lists(tree, origin):
         labels = Finder(tree, entries, any_suffix=True)
-        splits = {name: _listed(file, entries, labels, images) for name, file in lists.items()}
-        used = splits.keys() - {"trainval"} if "train" in splits else splits.keys()
-        listed = {entry.source for name in used for entry in splits[name]}
+        splits = {
+            name: [entry for file in parts for entry in _listed(file, tree.encoding, entries, labels, images)]
+            for name, parts in lists.items()
+        }
+        listed = {entry.source for split in splits.values() for entry in split}
         notes += tally("XML files left out as no split lists them", [f.name for f in entries if f not in listed])
     else:
         splits = _by_folder_name(tree, entries)
@@ -42,50 +46,63 @@ def find(tree: Tree) -> Reading | None:
     categories = [Category(index, name) for index, name in enumerate(names, 1)]
 
     def draft(split: str) -> Draft:
-        bare = [entry.image.name for entry in splits[split] if entry.source not in entries]
-        return Draft(categories, splits[split], tally(f"Images in '{split}' with no XML file", bare))
+        unlabelled = [entry.image for entry in splits[split] if entry.found and not entry.labelled]
+        bare = [image.name for image in unlabelled if is_image_file(image) and not is_drawn_output(image)]
+        return Draft(categories, splits[split], tally(f"Images in '{split}' with no XML file", bare), inclusive=True)
 
     return Reading("Pascal VOC", origin, {split: partial(draft, split) for split in splits}, notes)
 
 
-def load(path: Path) -> Element:
-    root = _parse(path)
+def load(path: Path, encoding: str) -> Element:
+    root = _parse(path, encoding)
     if root.tag != "annotation":
         raise UserError(f"{path} is not Pascal VOC: it starts with <{root.tag}>. Export the labels as Pascal VOC.")
     return root
 
 
-def _parse(path: Path) -> Element:
+def _parse(path: Path, encoding: str) -> Element:
+    # As bytes, a file is UTF-8 or what its own first line declares.
+    content = within_limit(path).read_bytes() if codecs.lookup(encoding).name == "utf-8" else read_text(path, encoding)
     try:
-        root = ElementTree.fromstring(within_limit(path).read_bytes())
+        root = ElementTree.fromstring(content)
     except DefusedXmlException:
         raise UserError(f"{path} declares XML entities, which are not read. Remove its DOCTYPE.") from None
     except (ParseError, ValueError, LookupError) as error:
-        raise UserError(f"{path} is not valid XML ({error}). Correct it there, and save it as UTF-8.") from None
+        remedy = f"Correct it there or, if it is not {encoding.upper()} text, set data.encoding, such as to gbk."
+        raise UserError(f"{path} is not valid XML ({error}). {remedy}") from None
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2].lower()
     return root
 
 
-def _is_annotation(path: Path) -> bool:
+def _is_annotation(path: Path, encoding: str) -> bool:
     try:
-        load(path)
+        load(path, encoding)
     except UserError:
         return False
     return True
 
 
-def _split_lists(tree: Tree, origin: Path) -> dict[str, Path]:
+def _split_lists(tree: Tree, origin: Path) -> dict[str, list[Path]]:
+    """By split. A VOCdevkit has a set of lists for each year, and those are joined."""
     folders = by_folder(tree.files(".txt"))
     official = [folder for folder in folders if folder.as_posix().lower().endswith(("/imagesets/main", "/imagesets"))]
+    if not official:
+        return tree.top_lists(origin)
     found = {folder: lists for folder in official if (lists := tree.split_lists(folder))}
-    if len(found) > 1:
-        raise UserError(f"{tree.root} holds several sets of splits: {listing(found)}. Give the folder of one dataset.")
-    return next(iter(found.values()), {}) if official else tree.top_lists(origin)
+    if nested := [folder for folder in found if folder.parent in found]:
+        raise UserError(f"Both {nested[0].parent} and {nested[0]} hold lists of splits. Keep one set.")
+    joined = defaultdict(list)
+    for lists in found.values():
+        if "trainval" in lists:
+            lists.setdefault("train", lists.pop("trainval"))
+        for split, files in lists.items():
+            joined[split] += files
+    return dict(joined)
 
 
-def _read_file(path: Path) -> Entry | None:
-    root = _parse(path)
+def _read_file(path: Path, encoding: str) -> Entry | None:
+    root = _parse(path, encoding)
     if root.tag != "annotation":
         return None
     where = "<size>"
@@ -105,15 +122,29 @@ def _text(element: Element, child: str) -> str:
 
 
 def _box(element: Element) -> Box:
-    fields = ["name", "bndbox/xmin", "bndbox/ymin", "bndbox/xmax", "bndbox/ymax"]
-    name, *corners = values = [_text(element, field) for field in fields]
-    if "" in values:
-        raise ValueError(f"<{fields[values.index('')]}> is missing")
+    name = _required(element, "name")
     if len(element.findall("bndbox")) > 1:
         raise ValueError("it has several <bndbox>, and each needs an <object> of its own")
-    x1, y1, x2, y2 = map(number, corners)
+    if element.find("bndbox/*") is None and element.find("polygon") is not None:
+        xs, ys = _outline(element, "x"), _outline(element, "y")
+        if len(xs) != len(ys) or len(xs) < 2:
+            raise ValueError("its <polygon> needs two or more points, each with an <x> and a <y>")
+    else:
+        x1, y1, x2, y2 = (number(_required(element, f"bndbox/{tag}")) for tag in ("xmin", "ymin", "xmax", "ymax"))
+        xs, ys = [x1, x2], [y1, y2]
     difficult = _text(element, "difficult").lower() in ("1", "1.0", "true", "yes")
-    return Box(class_name(name), (min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)), difficult, difficult=difficult)
+    return Box(class_name(name), (min(xs), min(ys), max(xs), max(ys)), difficult, difficult=difficult)
+
+
+def _required(element: Element, child: str) -> str:
+    if not (text := _text(element, child)):
+        raise ValueError(f"<{child}> is missing")
+    return text
+
+
+def _outline(element: Element, axis: str) -> list[float]:
+    """One coordinate of each point of the polygon. LabelMe writes <pt><x>, and Roboflow <x1>, <x2> and so on."""
+    return [number(node.text) for node in element.iterfind("polygon//*") if re.fullmatch(rf"{axis}\d*", node.tag)]
 
 
 def _with_images(tree: Tree, images: Finder, entries: list[Entry]) -> dict[Path, Entry]:
@@ -135,11 +166,11 @@ def _with_images(tree: Tree, images: Finder, entries: list[Entry]) -> dict[Path,
 
 def _with_suffix(name: Path) -> Path:
     """Lists and <filename> may give a bare stem, which can itself contain dots."""
-    return name if is_image_file(name) or name.suffix.lower() == ".xml" else Path(f"{name}.jpg")
+    return name if is_any_image(name) or name.suffix.lower() == ".xml" else Path(f"{name}.jpg")
 
 
-def _listed(file: Path, entries: dict[Path, Entry], labels: Finder, images: Finder) -> list[Entry]:
-    names = [_with_suffix(portable(line)) for line in dict.fromkeys(read_lines(file))]
+def _listed(file: Path, encoding: str, entries: dict[Path, Entry], labels: Finder, images: Finder) -> list[Entry]:
+    names = [_with_suffix(portable(line)) for line in dict.fromkeys(read_lines(file, encoding))]
     found = zip(names, labels.find(names, file, None), images.find(names, file, None), strict=True)
     return [
         entries[label] if label else Entry(image or name, file, [], found=image is not None, labelled=False)

@@ -8,30 +8,34 @@ from pathlib import Path
 from vision.data.formats import yolo_layout as layout
 from vision.data.formats.draft import Box, Draft, Entry, Reading, number, read_each, tally
 from vision.data.formats.finder import Finder
+from vision.data.formats.foreign import any_foreign_labels, foreign_labels
 from vision.data.formats.tree import (
     UNSPLIT,
     Tree,
     by_folder,
+    is_any_image,
     is_companion,
     is_name_list,
     portable,
     read_lines,
-    read_text,
     split_mentioned,
     walk,
 )
-from vision.data.images import is_image_file
+from vision.data.images import is_drawn_output, is_image_file
 from vision.errors import UserError, listing
+from vision.limits import read_start, read_text
 from vision.structures import Category
 
 SUFFIXES = (".yaml", ".yml", ".txt", ".names", ".data")
 
-_LABEL_LINE = re.compile(rb"\W*\d+(\.0*)?([\s,;]+[-+.\deE]+){4}")
+_LABEL_LINE = re.compile(r"\W*\d+(\.0*)?([\s,;]+[-+.\deE]+){4}")
+_LINE_OF_FRACTIONS = re.compile(r"\d+(\.0*)?(\s+-?([01]|[01]?\.\d*|[\d.]+[eE][-+]?\d+)){4}(\s|$)")
 _OVERHANG = 0.5  # a fraction this far outside 0..1 is no longer a box past the edge, but another unit
+_SAMPLE = 100  # files that are read to tell a folder's format
 
 
 def find(tree: Tree) -> Reading | None:
-    label = next(filter(_holds_boxes, tree.labels(".txt")), None)
+    label = next((file for file in tree.labels(".txt") if _holds_boxes(file, tree.encoding)), None)
     if not label and tree.given.is_dir() and (tree.labels(".json", ".xml") or tree.given != tree.root):
         return None  # a data.yaml or classes.txt often stays behind beside labels of another format
     source = layout.find_settings(tree)
@@ -39,51 +43,68 @@ def find(tree: Tree) -> Reading | None:
     return _Reader(tree, source).reading(origin) if origin else None
 
 
-def _holds_boxes(path: Path) -> bool:
+def _holds_boxes(path: Path, encoding: str) -> bool:
     """Tells label files from READMEs, class names and image lists."""
-    if is_name_list(path):
-        return False
-    with path.open("rb") as file:
-        return bool(_LABEL_LINE.match(file.read(1000).lstrip().split(b"\n")[0]))
+    return not is_name_list(path) and bool(_LABEL_LINE.match(_first_line(path, encoding)))
+
+
+def _first_line(path: Path, encoding: str) -> str:
+    lines = (line.partition("#")[0].strip() for line in read_start(path, encoding).splitlines())
+    return next(filter(None, lines), "")
 
 
 class _Reader:
     def __init__(self, tree: Tree, source: Path | None) -> None:
         self.tree, self.source = tree, source
-        self.settings = layout.read_settings(source) if source else {}
+        self.settings = layout.read_settings(source, tree.encoding) if source else {}
         self.names = layout.class_names(tree, self.settings, source)
         self.declared = {} if tree.image_folder else layout.declared_splits(self.settings, source)
         self.image_folders = list(by_folder(tree.images))
         self.label_files: dict[Path, dict[str, Path]] = {}  # image folder -> image stem -> label file
         self.outlined: list[str] = []  # the file of each line that was a polygon
+        self.raw_folders: set[Path] = set()  # of labels in another format, beside their conversion
 
     def reading(self, origin: Path) -> Reading:
         reading = Reading("YOLO", origin, {})
         if self.source and self.declared:
             for split, places in self.declared.items():
-                absent = not any(layout.locate(place, self.settings, self.source) for place in places)
+                found = {place: layout.locate(place, self.settings, self.source) for place in places}
+                reading.notes += self._originals(found, self.source)
                 # Exports list all three splits, whether they have them or not.
-                if absent and split != "train" and split not in self.text_splits:
+                is_optional = split == "test" or (split != "train" and split not in self.text_splits)
+                if is_optional and not any(found.values()):
                     reading.notes.append(f"{self.source.name} lists a '{split}' split that is not there.")
                 else:
                     reading.splits[split] = partial(self._read_declared, split, self.source)
+            reading.list_test = partial(self._declared, "test", self.source, skip_absent=True)
         elif lists := self.tree.top_lists(origin):
-            reading.splits = {split: partial(self._read_list, split, file) for split, file in lists.items()}
+            reading.splits = {split: partial(self._read_lists, split, files) for split, files in lists.items()}
+            reading.list_test = partial(self._listed, "test", lists.get("test", []))
         else:
             splits: dict[str, list[Path]] = defaultdict(list)
             unlabelled = []
             for folder, images in by_folder(self._colour(self.tree.images)).items():
                 if self._labels_of(folder):
                     splits[split_mentioned(self.tree.parts(folder)) or UNSPLIT] += images
-                elif not self.tree.pairing.twins(images[0]):
+                elif not self.tree.pairing.twins(images[0]) and not all(map(is_drawn_output, images)):
                     unlabelled.append(folder)
             reading.notes += tally("Folders of images left out for lack of label files", unlabelled)
             reading.splits = {
                 split: partial(self._read_folders, split, images) for split, images in (splits or {UNSPLIT: []}).items()
             }
+            reading.list_test = lambda: [Entry(image, image.parent, []) for image in splits.get("test", [])]
         if not self.names:
             reading.notes.append("No data.yaml or classes.txt names the classes, so their numbers serve as names.")
         return reading
+
+    def _originals(self, found: dict[str, Path | None], source: Path) -> list[str]:
+        """A note for each place that is read from this copy of the dataset, though the one written exists too."""
+        notes = []
+        for written, place in found.items():
+            original = layout.as_written(written, self.settings, source)
+            if place and original.exists() and not original.samefile(place):
+                notes.append(f"{source.name} points to {original}, but its copy {place} lies beside it and is read.")
+        return notes
 
     @cached_property
     def text_splits(self) -> set[str | None]:
@@ -111,43 +132,75 @@ class _Reader:
 
     def _labels_of(self, folder: Path) -> dict[str, Path]:
         if folder not in self.label_files:
-            stems = {file.stem.lower() for file in folder.iterdir() if is_image_file(file)}
+            images = [file for file in folder.iterdir() if is_any_image(file)]
+            # Our own labels.jpg is not labelled by the class names in labels.txt.
+            stems = {file.stem.lower() for file in images if not (file.stem == "labels" and is_drawn_output(file))}
             found = {
                 place: files
                 for place in layout.label_folders(folder, self.tree)
                 if (files := [f for f in place.iterdir() if f.suffix.lower() == ".txt" and f.stem.lower() in stems])
             }
             if len(found) > 1:
+                found = self._without_raw(found)
+            if len(found) > 1:
                 raise UserError(f"The labels of {folder} could be in {' or '.join(map(str, found))}. Keep one set.")
             files = next(iter(found.values()), [])
             self.label_files[folder] = {f.stem.lower(): f for f in files} | {f.stem: f for f in files}
         return self.label_files[folder]
 
-    def _read_declared(self, split: str, source: Path) -> Draft:
+    def _without_raw(self, found: dict[Path, list[Path]]) -> dict[Path, list[Path]]:
+        """Converters leave the labels that they started from beside those that they wrote."""
+        converted, raw = [], []
+        for place, files in found.items():
+            lines = [line for file in files[:_SAMPLE] if (line := _first_line(file, self.tree.encoding))]
+            if any(map(_LINE_OF_FRACTIONS.match, lines)):
+                converted.append(place)
+            elif lines:
+                raw.append(place)
+        if not converted:
+            return found
+        self.raw_folders.update(raw)
+        return {place: files for place, files in found.items() if place not in raw}
+
+    def _declared(self, split: str, source: Path, skip_absent: bool = False) -> list[Entry]:
         entries = []
-        for written in self.declared[split]:
+        for written in self.declared.get(split, []):
             place = layout.locate(written, self.settings, source)
             if place is None:
-                raise UserError(f"{source}: the {split} path '{written}' does not exist. Correct it there.")
-            if place.is_dir():
-                entries += [Entry(image, source, []) for image in self._colour([*filter(is_image_file, walk(place))])]
+                if not skip_absent:
+                    raise UserError(f"{source}: the {split} path '{written}' does not exist. Correct it there.")
+            elif place.is_dir():
+                entries += [Entry(image, source, []) for image in self._colour([*filter(is_any_image, walk(place))])]
             else:
-                entries += self._listed(split, place)
-        return self._read(split, entries)
+                entries += self._listed(split, [place])
+        return entries
 
-    def _read_list(self, split: str, file: Path) -> Draft:
-        return self._read(split, self._listed(split, file))
+    def _read_declared(self, split: str, source: Path) -> Draft:
+        return self._read(split, self._declared(split, source))
+
+    def _read_lists(self, split: str, files: list[Path]) -> Draft:
+        return self._read(split, self._listed(split, files))
 
     def _read_folders(self, split: str, images: list[Path]) -> Draft:
         return self._read(split, [Entry(image, image.parent, []) for image in images])
 
-    def _listed(self, split: str, file: Path) -> list[Entry]:
-        names = [portable(line) for line in dict.fromkeys(read_lines(file))]
-        found = self.finder.find(names, file, split)
-        return [Entry(image or name, file, [], found=bool(image)) for name, image in zip(names, found, strict=True)]
+    def _listed(self, split: str, files: list[Path]) -> list[Entry]:
+        entries = []
+        for file in files:
+            names = [portable(line) for line in dict.fromkeys(read_lines(file, self.tree.encoding))]
+            for name, image in zip(names, self.finder.find(names, file, split), strict=True):
+                entries.append(Entry(image or name, file, [], found=bool(image)))
+        return entries
 
     def _read(self, split: str, entries: list[Entry]) -> Draft:
         self.outlined = []
+        if not all(is_image_file(entry.image) for entry in entries):  # a raw file beside its JPEG is the same photo
+            readable = {entry.image.with_suffix("") for entry in entries if entry.found and is_image_file(entry.image)}
+            entries = [
+                entry
+                for entry in entries
+                if not entry.found or is_image_file(entry.image) or entry.image.with_suffix("") not in readable
+            ]
         labelled: dict[Path, list[Entry]] = defaultdict(list)  # one image for each file, or a pair
         bare, twins = [], self.tree.pairing.twins
         for entry in entries:
@@ -162,26 +215,39 @@ class _Reader:
         folders = {file.parent for file in labelled}
         orphans = self._orphans(folders)
         if not labelled and split != "test" and all(entry.found for entry in entries):
-            raise UserError(
-                f"{self.source or self.tree.root}: the '{split}' split has no image with a label file. "
-                "The labels of images/a.jpg belong in labels/a.txt, or in a.txt beside it."
-                + (f" These match no image: {listing(orphans, 3)}." if orphans else "")
-            )
+            raise UserError(self._no_labels(split, orphans))
         for owners, boxes in zip(labelled.values(), read_each(self._read_file, labelled), strict=True):
             for entry in owners:
                 entry.boxes.extend(boxes)
         without = set(bare)
         entries = [entry._replace(labelled=False) if entry.image in without else entry for entry in entries]
-        # Among the labels in use, an orphan means a missing image. Elsewhere it may be a leftover.
-        entries += [Entry(file, file, [], found=False) for file in orphans if not folders.isdisjoint(file.parents)]
+        entries += [Entry(file, file, [], found=False) for file in self._lost(orphans, folders, bare)]
         notes = tally("Label files left out as they match no image", orphans)
+        notes += tally("Folders of labels left out as they are not in YOLO's format", sorted(self.raw_folders))
         covered = {entry.image for owners in labelled.values() for entry in owners}
-        notes += tally(
-            f"Images in '{split}' with no label file", [i.name for i in bare if covered.isdisjoint(twins(i))]
-        )
+        absent = {entry.image for entry in entries if not entry.found}
+        backgrounds = [image for image in bare if image not in absent and covered.isdisjoint(twins(image))]
+        backgrounds = [image for image in backgrounds if is_image_file(image) and not is_drawn_output(image)]
+        notes += tally(f"Images in '{split}' with no label file", [image.name for image in backgrounds])
         notes += tally(f"Polygons or rotated boxes in '{split}' replaced by the box around them", self.outlined)
         names = self.names or {int(box.name): box.name for entry in entries for box in entry.boxes}
         return Draft([Category(index, name) for index, name in names.items()], entries, notes, fractional=True)
+
+    def _no_labels(self, split: str, orphans: list[Path]) -> str:
+        cause = f"{self.source or self.tree.root}: the '{split}' split has no image with a label file."
+        if foreign := any_foreign_labels(self.tree):
+            return f"{cause} {foreign}"
+        remedy = "The labels of images/a.jpg belong in labels/a.txt, or in a.txt beside it."
+        return f"{cause} {remedy} These match no image: {listing(orphans, 3)}." if orphans else f"{cause} {remedy}"
+
+    def _lost(self, orphans: list[Path], folders: set[Path], bare: list[Path]) -> list[Path]:
+        """Those orphans among the labels in use that are more than leftovers, which public datasets have too."""
+        near = [file for file in orphans if not folders.isdisjoint(file.parents)]
+        names = {image.name for image in bare}
+        if misnamed := [file for file in near if file.stem in names]:  # a.jpg would be taught as background
+            raise UserError(f"{listing(misnamed, 3)} match no image. The labels of a.jpg belong in a.txt: rename them.")
+        matched = {file for files in self.label_files.values() for file in files.values() if file.parent in folders}
+        return near if len(near) > len(matched) else []
 
     def _orphans(self, folders: set[Path]) -> list[Path]:
         """The label files, in the tree or in `folders`, that belong to no image."""
@@ -192,18 +258,22 @@ class _Reader:
             folder for folder in folders if not (self.tree.image_folder or folder.is_relative_to(self.tree.given))
         ]
         texts = {*self.tree.labels(".txt"), *(file for folder in outside for file in folder.glob("[!.]*.txt"))}
-        return sorted(filter(_holds_boxes, texts - claimed))
+        return sorted(
+            file
+            for file in texts - claimed
+            if file.parent not in self.raw_folders and _holds_boxes(file, self.tree.encoding)
+        )
 
     def _read_file(self, path: Path) -> list[Box]:
         boxes = []
-        for index, line in enumerate(read_text(path).split("\n"), 1):
+        for index, line in enumerate(read_text(path, self.tree.encoding).split("\n"), 1):
             try:
                 if words := line.partition("#")[0].split():
                     boxes.append(self._box([number(word) for word in words], path))
             except ValueError as error:
-                raise UserError(
-                    f"{path}, line {index}: {error}. A line is `class cx cy width height`, with fractions from 0 to 1."
-                ) from None
+                remedy = "A line is `class cx cy width height`, with fractions from 0 to 1."
+                foreign = "" if boxes else foreign_labels(path, self.tree.encoding)
+                raise UserError(f"{path}, line {index}: {error}. {remedy} {foreign}".rstrip()) from None
         return boxes
 
     def _box(self, numbers: list[float], path: Path) -> Box:

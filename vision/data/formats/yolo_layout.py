@@ -14,13 +14,14 @@ from vision.data.formats.tree import (
     is_name_list,
     portable,
     read_lines,
-    read_text,
     split_mentioned,
     split_named,
+    walk,
 )
+from vision.data.images import is_drawn_output, is_image_file
 from vision.errors import UserError, listing
 from vision.folders import LABEL_FOLDERS
-from vision.limits import within_limit
+from vision.limits import read_start, read_text, within_limit
 from vision.yaml_file import read_yaml
 
 
@@ -28,35 +29,36 @@ def find_settings(tree: Tree) -> Path | None:
     """The data.yaml, whatever it is called, or else Darknet's obj.data."""
     if tree.given.is_file() and tree.given.suffix.lower() in (".yaml", ".yml", ".data"):
         return tree.given
-    files = [
-        file
-        for file in tree.files(".yaml", ".yml")
-        if file.stem in ("data", "dataset") or re.search(rb"(?m)^\W*(names|nc)\W*:", within_limit(file).read_bytes())
-    ] or [file for file in tree.files(".data") if _lists_splits(file)]
+    files = [file for file in tree.files(".yaml", ".yml") if _names_classes(file, tree.encoding)]
+    files = files or [file for file in tree.files(".data") if _lists_splits(file, tree.encoding)]
     top = [file for file in files if len(file.parts) == min(len(other.parts) for other in files)]
     if len(top) > 1:
         raise UserError(f"{listing(top)} could each describe {tree.root}. Give the one that you mean as the dataset.")
     return top[0] if top else None
 
 
-def _lists_splits(file: Path) -> bool:
+def _names_classes(file: Path, encoding: str) -> bool:
+    if file.stem in ("data", "dataset"):
+        return True
+    return bool(re.search(r"(?m)^\W*(names|nc)\W*:", within_limit(file).read_bytes().decode(encoding, "replace")))
+
+
+def _lists_splits(file: Path, encoding: str) -> bool:
     """An obj.data is often left over from a template, with lists that do not exist."""
-    with file.open("rb") as content:
-        if not re.search(rb"(?m)^\W*train\s*=", content.read(1000)):
-            return False
-    return all(
-        locate(place, {}, file) for places in declared_splits(read_settings(file), file).values() for place in places
-    )
+    if not re.search(r"(?m)^\W*train\s*=", read_start(file, encoding)):
+        return False
+    splits = declared_splits(read_settings(file, encoding), file)
+    return all(locate(place, {}, file) for split, places in splits.items() if split != "test" for place in places)
 
 
-def read_settings(source: Path) -> dict[str, Any]:
+def read_settings(source: Path, encoding: str) -> dict[str, Any]:
     if source.suffix != ".data":
-        return read_yaml(source)
-    lines = (line.partition("=") for line in read_lines(source))  # Darknet's
+        return read_yaml(source, encoding)
+    lines = (line.partition("=") for line in read_lines(source, encoding))  # Darknet's
     stated = {key.strip(): value.strip() for key, _, value in lines}
     settings: dict[str, Any] = {key: value for key, value in stated.items() if split_named(key)}
     if (names := locate(stated.get("names", ""), {}, source)) and names.is_file():
-        settings["names"] = [line.strip() for line in read_text(names).rstrip().split("\n")]
+        settings["names"] = [line.strip() for line in read_text(names, encoding).rstrip().split("\n")]
     return settings
 
 
@@ -81,7 +83,7 @@ def class_names(tree: Tree, settings: dict[str, Any], source: Path | None) -> di
 
 def _listed_names(tree: Tree) -> dict[int, str]:
     lists = {
-        tuple(line.strip() for line in read_text(file).rstrip().split("\n")): file
+        tuple(line.strip() for line in read_text(file, tree.encoding).rstrip().split("\n")): file
         for file in tree.others
         if is_name_list(file)
     }
@@ -107,18 +109,64 @@ def declared_splits(settings: dict[str, Any], source: Path | None) -> dict[str, 
 
 
 def locate(written: str, settings: dict[str, Any], source: Path) -> Path | None:
-    """A path from data.yaml: as written, else the longest end of it that exists beside that file."""
-    path = portable(str(settings.get("path") or "")) / portable(written)
-    literal = Path(os.path.normpath(source.parent / path))
+    """A path from data.yaml: as written, else the longest end of it that exists beside that file.
+
+    That end also wins in a copy of a dataset, whose absolute paths still lead to the original.
+    """
+    path, literal = _joined(written, settings), as_written(written, settings, source)
     parts = [part for part in path.parts if part not in ("..", path.anchor)]
     split = split_mentioned(portable(written).parts[-2:])  # an absent valid/images must not shrink to images
     tails = [parts[start:] for start in range(len(parts)) if not split or split_mentioned(parts[start:]) == split]
     local = next((place for tail in tails if (place := source.parent.joinpath(*tail)).exists()), None)
     if not literal.exists():
         return local
+    if path.is_absolute() and not _is_at_home(settings, source):
+        return _copy_or_original(local or source.parent, literal, source)
     if local and path.parts[:1] == ("..",) and not local.samefile(literal):  # Roboflow writes ../ for ./
         raise UserError(f"{source}: '{written}' could be {literal} or {local}. Write the full path there.")
     return literal
+
+
+def as_written(written: str, settings: dict[str, Any], source: Path) -> Path:
+    """From the folder of data.yaml or, as Ultralytics has it, from a datasets/ folder in that one."""
+    path = _joined(written, settings)
+    beside, in_datasets = (
+        Path(os.path.normpath(start / path)) for start in (source.parent, source.parent / "datasets")
+    )
+    return in_datasets if settings.get("path") and in_datasets.exists() and not beside.exists() else beside
+
+
+def _joined(written: str, settings: dict[str, Any]) -> Path:
+    return portable(str(settings.get("path") or "")) / portable(written)
+
+
+def _is_at_home(settings: dict[str, Any], source: Path) -> bool:
+    """If one of its absolute paths leads into the file's own folder, it was not copied, and the others are meant."""
+    places = [place for places in declared_splits(settings, source).values() for place in places]
+    paths = [_joined(place, settings) for place in places]
+    homes = source.parent, source.parent.resolve()
+    return any(path.is_relative_to(home) for path in paths for home in homes)
+
+
+def _copy_or_original(local: Path, original: Path, source: Path) -> Path:
+    if local.is_file() or original.is_file():
+        return local if local.is_file() and original.is_file() else original
+    if local.samefile(original):
+        return local
+    here, there = _image_stems(local), _image_stems(original)
+    if local == source.parent:  # no end of the path is here, so only the same images in the same places make a copy
+        return local if here & there else original
+    if here and there and not here & there:
+        raise UserError(
+            f"{source} points to {original}, but {local} lies beside it, with other images. "
+            "Correct the path there, or move the file to the dataset that it describes."
+        )
+    return local if here else original
+
+
+def _image_stems(folder: Path) -> set[Path]:
+    images = (file for file in walk(folder) if is_image_file(file) and not is_drawn_output(file))
+    return {image.relative_to(folder).with_suffix("") for image in images}
 
 
 def label_folders(images: Path, tree: Tree) -> list[Path]:
