@@ -1,5 +1,6 @@
 """Read a user's file, unless it is far larger than any real one of its kind."""
 
+import codecs
 from pathlib import Path
 
 from vision.errors import UserError
@@ -23,12 +24,23 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     try:
         return within_limit(path).read_text(encoding or "utf-8").removeprefix(_BYTE_ORDER_MARK)
     except UnicodeError:
-        if encoding is None:
-            raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-        raise UserError(
-            f"{path} is not {encoding.upper()} text. Set data.encoding to the encoding of the dataset's files, "
-            f"such as gbk or utf-16, or save this one as {encoding.upper()}."
-        ) from None
+        raise undecodable(path, encoding) from None
+
+
+def read_markup(path: Path, encoding: str | None) -> str | bytes:
+    """XML or YAML. By default it stays bytes, since these formats can declare their own encoding to the parser."""
+    if encoding is None or codecs.lookup(encoding).name == "utf-8":
+        return within_limit(path).read_bytes()
+    return read_text(path, encoding)
+
+
+def undecodable(source: object, encoding: str | None) -> UserError:
+    if encoding is None:
+        return UserError(f"{source} is not UTF-8 text. Save it as UTF-8.")
+    return UserError(
+        f"{source} is not {encoding.upper()} text. Set data.encoding to the encoding of the dataset's files, "
+        f"such as gbk or utf-16, or save this one as {encoding.upper()}."
+    )
 
 
 def read_start(path: Path, encoding: str) -> str:

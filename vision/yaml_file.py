@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import yaml
 
 from vision.errors import UserError
-from vision.limits import read_text
+from vision.limits import read_markup, undecodable
 
 _MOST_VALUES = 200_000
 
@@ -17,7 +17,7 @@ class _TextLoader(yaml.SafeLoader):
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str | bytes) -> None:
         super().__init__(text)
         self.values, self.anchored = 0, dict[str, int]()  # counts with the aliases written out
 
@@ -42,8 +42,8 @@ class _TextLoader(yaml.SafeLoader):
         return node
 
 
-def parse_yaml(text: str, source: object) -> Any:
-    """Nested dicts and lists of `str` and `None`. `source` names the text in errors."""
+def parse_yaml(text: str | bytes, source: object, encoding: str | None = None) -> Any:
+    """Nested dicts and lists of `str` and `None`. `source` and `encoding` name the text in errors."""
     try:
         return yaml.load(text, _TextLoader)
     except yaml.MarkedYAMLError as error:
@@ -56,12 +56,12 @@ def parse_yaml(text: str, source: object) -> Any:
     except (ValueError, AttributeError, KeyError) as error:  # from a tag such as !!int
         raise UserError(f"{source} has a value that does not fit its tag ({error}). Remove the tag.") from None
     except yaml.YAMLError:
-        raise UserError(f"{source} holds control characters. Save it as plain UTF-8 text.") from None
+        raise undecodable(source, encoding) from None
 
 
 def read_yaml(path: Path, encoding: str | None = None) -> dict[str, Any]:
     """The settings in a file. `encoding` is given for a dataset's file."""
-    content = parse_yaml(read_text(path, encoding), path)
+    content = parse_yaml(read_markup(path, encoding), path, encoding)
     if not isinstance(content, dict):
         raise UserError(f"{path} holds no settings. It should have lines of the form `key: value`.")
     return content

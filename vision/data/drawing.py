@@ -1,6 +1,7 @@
 """Boxes drawn on images."""
 
 import colorsys
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -32,7 +33,8 @@ def draw(pixels: np.ndarray, found: Detections, scores: bool = True, most: int |
         label = found.names[index] if can_draw(found.names[index]) else f"#{found.category_ids[index]}"
         if scores:
             label += f" {found.scores[index]:.2f}"
-        font = font_for(label, max(10 if label.isascii() else 14, 6 * unit))  # Chinese needs more pixels
+        is_dense = any(unicodedata.east_asian_width(letter) == "W" for letter in label)  # as Chinese is
+        font = font_for(label, max(14 if is_dense else 10, 6 * unit))
         _, _, width, height = pen.textbbox((0, 0), label, font)
         left, top = max(0, min(left, image.width - width)), max(0, top - height)
         pen.rectangle((left, top, left + width, top + height), colour)

@@ -90,7 +90,7 @@ def checked_shape(path: Path) -> Shape:
     with _opened(path) as image:
         width, height = image.size
         stated = image.getexif().get(ExifTags.Base.Orientation)
-        turned = image.info.get("original_orientation") or stated  # HEIC is turned as it is decoded
+        turned = image.info.get("original_orientation") or stated or 1  # HEIC is turned as it is decoded
         orientation = int(turned) if turned in range(2, 9) else 1
         if image.format in ("JPEG", "MPO"):
             image.draft(None, (1, 1))  # at an eighth of the size, which still reads every byte

@@ -1,6 +1,5 @@
 """Pascal VOC: one XML file for each image, split by lists in ImageSets/Main or by folder."""
 
-import codecs
 import re
 from collections import defaultdict
 from functools import partial
@@ -14,7 +13,7 @@ from vision.data.formats.finder import Finder
 from vision.data.formats.tree import UNSPLIT, Tree, by_folder, is_any_image, portable, read_lines, split_mentioned
 from vision.data.images import is_drawn_output, is_image_file
 from vision.errors import UserError
-from vision.limits import read_text, within_limit
+from vision.limits import read_markup
 from vision.structures import Category
 
 SUFFIXES = (".xml",)
@@ -61,10 +60,8 @@ def load(path: Path, encoding: str) -> Element:
 
 
 def _parse(path: Path, encoding: str) -> Element:
-    # As bytes, a file is UTF-8 or what its own first line declares.
-    content = within_limit(path).read_bytes() if codecs.lookup(encoding).name == "utf-8" else read_text(path, encoding)
     try:
-        root = ElementTree.fromstring(content)
+        root = ElementTree.fromstring(read_markup(path, encoding))
     except DefusedXmlException:
         raise UserError(f"{path} declares XML entities, which are not read. Remove its DOCTYPE.") from None
     except (ParseError, ValueError, LookupError) as error:
@@ -92,7 +89,7 @@ def _split_lists(tree: Tree, origin: Path) -> dict[str, list[Path]]:
     found = {folder: lists for folder in official if (lists := tree.split_lists(folder))}
     if nested := [folder for folder in found if folder.parent in found]:
         raise UserError(f"Both {nested[0].parent} and {nested[0]} hold lists of splits. Keep one set.")
-    joined = defaultdict(list)
+    joined: dict[str, list[Path]] = defaultdict(list)
     for lists in found.values():
         if "trainval" in lists:
             lists.setdefault("train", lists.pop("trainval"))
