@@ -2,9 +2,12 @@
 
 import logging
 import sys
+from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
 from vision.cli.check_data import check_data
 from vision.cli.evaluate import evaluate
@@ -18,6 +21,18 @@ _COMMANDS: dict[str, Callable[..., None]] = {
 }
 
 
+class _Command(TyperCommand):
+    """Refuses an option that takes one value but is given twice, where typer would keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        for option, times in Counter(given).items():
+            if times > 1 and not option.multiple:
+                names = " or ".join([*option.opts, *option.secondary_opts])
+                raise UserError(f"{names} is given {times} times, but only one can count. Give it once.")
+        return super().parse_args(ctx, args)
+
+
 def main(command: str | None = None) -> None:
     """Run `command` on the process's arguments, or let the first of them choose one."""
     app = typer.Typer(
@@ -27,11 +42,14 @@ def main(command: str | None = None) -> None:
         pretty_exceptions_enable=False,
     )
     for name in [command] if command else _COMMANDS:
-        app.command(name)(_COMMANDS[name])
-    logging.getLogger("vision").addHandler(logging.StreamHandler(sys.stdout))
-    logging.getLogger("vision").setLevel(logging.INFO)
+        app.command(name, cls=_Command)(_COMMANDS[name])
+    log, handler = logging.getLogger("vision"), logging.StreamHandler(sys.stdout)
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
     try:
         app()
     except (UserError, OSError) as error:  # a full disk or a missing permission is the user's to fix too
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        log.removeHandler(handler)

@@ -29,12 +29,22 @@ def is_config(path: Path) -> bool:
 
 
 def parse_overrides(words: Iterable[str]) -> Settings:
-    settings = {}
+    """Settings from `key=value` words. A key may come twice only with one value."""
+    settings: Settings = {}
+    first_given: dict[str, tuple[str, Any]] = {}
     for word in words:
         key, equals, value = word.partition("=")
         if not (key and equals and value):
             raise UserError(f"'{word}' is not a setting. Write key=value, such as train.epochs=10.")
-        settings[key] = parse_yaml(value, word) if value == "null" or value.startswith(("[", "{")) else value
+        parsed = parse_yaml(value, word) if value == "null" or value.startswith(("[", "{")) else value
+        if isinstance(parsed, dict) and isinstance(settings.get(key), dict):
+            settings[key] = flattened(settings[key]) | flattened(parsed)
+        else:
+            settings[key] = parsed
+        for leaf, leaf_value in flattened({key: parsed}).items():  # train={epochs: 1} sets train.epochs too
+            earlier_word, earlier_value = first_given.setdefault(leaf, (word, leaf_value))
+            if str(earlier_value) != str(leaf_value):
+                raise UserError(f"{leaf} is set twice, by {earlier_word} and by {word}. Remove one of them.")
     return settings
 
 
