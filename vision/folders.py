@@ -102,7 +102,8 @@ def keep_earlier(folder: Path, names: Iterable[str]) -> Path | None:
     Returns:
         The new folder, or None if there was nothing to move.
     """
-    present = [name for name in dict.fromkeys(names) if (folder / name).is_file()]
+    # Unlike Path.is_file, this does not raise for a name that is too long.
+    present = [name for name in dict.fromkeys(names) if os.path.isfile(folder / name)]  # noqa: PTH113
     if not present:
         return None
     (folder / _EARLIER).mkdir(exist_ok=True)

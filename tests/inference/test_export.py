@@ -18,7 +18,9 @@ CONSUMER = re.findall(
 
 
 def test_the_documented_consumer_needs_no_torch_and_finds_what_predict_finds(cli, trained, blocks, tmp_path):
+    (tmp_path / "model.onnx").write_bytes(b"another model")
     assert cli("export", trained.best, "--out", "model.onnx")[0] == 0
+    assert (tmp_path / "earlier/1/model.onnx").read_bytes() == b"another model"
     onnx.checker.check_model(graph := onnx.load(tmp_path / "model.onnx"))
     assert {node.domain for node in graph.graph.node} == {""} and not graph.functions
     assert str(Path(vision.__file__).parent).encode() not in (tmp_path / "model.onnx").read_bytes()

@@ -43,6 +43,48 @@ def test_each_query_gives_one_box_with_its_original_id(model, blocks):
     assert (np.diff(found.scores) <= 0).all()
 
 
+def step(detector):
+    detector.train()
+    detector(torch.full((1, 3, 64, 64), 99.0)).logits.sum().backward()
+    torch.optim.SGD(detector.head.classify.parameters(), 0.01).step()
+
+
+CHANGES = {
+    "in place": lambda detector: detector.head.classify.bias.detach().add_(1),
+    "data": lambda detector: detector.head.classify.weight.data.mul_(0.5),
+    "state dict": lambda detector: detector.load_state_dict({"head.classify.bias": torch.ones(3)}, strict=False),
+    "step": step,
+    "submodule": lambda detector: setattr(detector.head, "classify", torch.nn.Linear(32, 3)),
+    "hook": lambda detector: detector.head.classify.register_forward_hook(lambda _, __, logits: logits + 1),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_changes_to_the_detector_reach_predict(trained, blocks, change):
+    model, image = vision.load(trained.best, precision="fp32"), blocks / "val/val4.png"
+    before, fast_copy = model.predict(image, 0), model.network
+    detector = model.detector
+    assert fast_copy is not detector
+    model.predict(image)
+    CHANGES[change](detector)
+    after = model.predict(image, 0)
+    assert detector.training == (change == "step") and not np.allclose(after.scores, before.scores, atol=1e-3)
+    pixels = torch.from_numpy(model.resized(model.read(image)).pixels).permute(2, 0, 1)
+    assert after.scores[0] == pytest.approx(detector.eval()(pixels[None]).logits.sigmoid().max().item(), abs=1e-5)
+
+
+@pytest.mark.parametrize(("output", "value"), [("logits", torch.nan), ("logits", torch.inf), ("boxes", torch.nan)])
+def test_outputs_that_are_not_finite_do_not_pass_for_an_empty_image(trained, blocks, output, value):
+    def spoil(module, inputs, result):
+        getattr(result, output)[0, 3, 0] = value
+
+    model = vision.load(trained.best)
+    model.network.register_forward_hook(spoil)
+    with pytest.raises(vision.UserError, match=r"best\.safetensors gives NaN") as raised:
+        model.predict(blocks / "val/val4.png")
+    assert raised.type is vision.errors.NonFiniteOutput
+
+
 class BrightBox(torch.nn.Module):
     """Measures the one bright rectangle in its input, to a fraction of a pixel."""
 

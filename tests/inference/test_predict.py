@@ -49,12 +49,57 @@ def test_paired_videos(cli, trained_on_pairs, pairs, tmp_path):
     code, printed = cli(
         "predict", trained_on_pairs.best, "visible.avi", "--thermal", "thermal.avi", "--out", "out", "--no-draw"
     )
-    assert (
-        code == 2
-        and "one ends at frame 3" in printed
-        and [path.name for path in tmp_path.glob("out/*")] == ["detections.json"]
-    )
+    assert code == 2 and "one ends at frame 3" in printed and not list(tmp_path.glob("out/*.mp4"))
     assert {row["frame"] for row in json.loads((tmp_path / "out/detections.json").read_text())} == {0, 1, 2}
+
+
+def test_a_folder_gives_every_kind_of_video_and_names_what_it_passes_over(cli, trained, blocks, tmp_path):
+    (tmp_path / "in").mkdir()
+    write_video(tmp_path / "clip.avi", [read_image(blocks / "val/val4.png")] * 2)
+    for name in ("a.ts", "b.3GP", "c.mts"):  # the reader goes by the content
+        (tmp_path / "in" / name).write_bytes((tmp_path / "clip.avi").read_bytes())
+    for name in ("raw.CR2", "scan.dcm", "IM0001", "notes.txt"):
+        (tmp_path / "in" / name).touch()
+    code, printed = cli("predict", trained.best, "in", "--out", "out", "--threshold", 0)
+    assert code == 0 and all(name in printed for name in ("raw.CR2", "scan.dcm", "IM0001")) and "notes" not in printed
+    rows = json.loads((tmp_path / "out/detections.json").read_text())
+    assert {row["file_name"] for row in rows} == {"a.ts", "b.3GP", "c.mts"}
+
+
+def test_a_stream_takes_one_image_video_or_folder(trained, blocks, tmp_path):
+    model, images = vision.load(trained.best), [read_image(blocks / f"val/val{index}.png") for index in (2, 4)]
+    write_video(tmp_path / "b.avi", images)
+    Image.fromarray(images[0]).save(tmp_path / "a.png")
+    capture = cv2.VideoCapture(str(tmp_path / "b.avi"))
+    frames = [capture.read()[1][..., ::-1] for _ in images]
+    for given, meant in [
+        (str(tmp_path / "b.avi"), frames),
+        (tmp_path, [images[0], *frames]),
+        ([tmp_path / "b.avi", images[1]], [*frames, images[1]]),
+        (str(tmp_path / "a.png"), images[:1]),
+        (Image.fromarray(images[0]), images[:1]),
+        (images[0], images[:1]),
+        (images[0][..., 0], [images[0][..., 0]]),
+        (np.stack(images), images),
+    ]:
+        streamed = [found.boxes.tolist() for found in model.stream(given, 0)]
+        assert streamed == [found.boxes.tolist() for found in model.predict(meant, 0)]
+    for many in (tmp_path / "b.avi", [tmp_path]):
+        with pytest.raises(vision.UserError, match=r"model\.stream"):
+            model.predict(many)
+
+
+def test_a_stream_pairs_two_folders_or_two_videos(trained_on_pairs, pairs, tmp_path):
+    model, folders = vision.load(trained_on_pairs.best), [pairs / "val/visible", pairs / "val/thermal"]
+    visible, thermal = (sorted(folder.iterdir())[:2] for folder in folders)
+    first = next(model.stream(folders[0], 0, thermal=folders[1]))
+    assert np.array_equal(first.boxes, model.predict(visible[0], 0, thermal=thermal[0]).boxes)
+    for name, paths in (("v.avi", visible), ("t.avi", thermal)):
+        write_video(tmp_path / name, [read_image(path) for path in paths])
+    assert [found.warp.shape for found in model.stream(tmp_path / "v.avi", thermal=tmp_path / "t.avi")] == [(2, 3)] * 2
+    assert len(list(model.stream(None, thermal=tmp_path / "t.avi"))) == 2
+    with pytest.raises(vision.UserError, match="differ in number"):
+        list(model.stream(visible, thermal=thermal[0]))
 
 
 def test_a_stream_reads_only_a_little_ahead(trained):

@@ -1,3 +1,7 @@
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -6,7 +10,7 @@ from typer import Argument, Option
 import vision
 from vision.cli.options import Device, ModelSource, Out, Precision, Tile
 from vision.errors import UserError
-from vision.folders import output_folder
+from vision.folders import claimed_output
 
 
 def predict(
@@ -32,14 +36,25 @@ def predict(
 
     if tile and attention:
         raise UserError("--attention shows one pass over a whole image, so it does not go with --tile.")
-    folder, found = output_folder(out, "predict"), find_sources(sources)
-    loaded = vision.load(model, device, precision)
-    if thermal:
-        loaded.check_takes_thermal()
-        found, notes = with_partners(found, thermal, Pairing(loaded.cameras.pairing))
-        for note in notes:
-            say(note)
+    found = find_sources(sources)
+    with _unwinding_on_sigterm(), claimed_output(out, "predict") as folder:
+        loaded = vision.load(model, device, precision)
+        if thermal:
+            loaded.check_takes_thermal()
+            found, notes = with_partners(found, thermal, Pairing(loaded.cameras.pairing))
+            for note in notes:
+                say(note)
 
-    from vision.inference.predict import Prediction
+        from vision.inference.predict import Prediction
 
-    Prediction(loaded, folder, threshold, tile, draw, attention).run(found)
+        Prediction(loaded, folder, threshold, tile, draw, attention).run(found)
+
+
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """SIGTERM raises, as Ctrl-C does, so that finished work is written on the way out."""
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

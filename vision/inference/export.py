@@ -13,12 +13,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vision.atomic import write_atomically
+from vision.atomic import atomic_file
 from vision.boxes import to_corners
 from vision.detr.detector import Detector
 from vision.detr.postprocess import class_scores
 from vision.errors import UserError
+from vision.folders import keep_earlier
 from vision.inference.model import Model, load
+from vision.locks import locked
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports each session to its makers
 
@@ -42,10 +44,16 @@ class _Deployed(nn.Module):
 def export(model: str | Path, out: str | Path, image_size: tuple[int, int] | None = None) -> float:
     """Write `out`, if it passes the check. Returns its median difference from PyTorch.
 
-    The file has one input size. For a model that keeps the aspect, it is that for images of `image_size`.
+    Args:
+        model: A model file, its run folder, or a published checkpoint.
+        out: The .onnx file. A different one of that name moves to earlier/ beside it.
+        image_size: The file has one input size. For a model that keeps the aspect, it is that for images of this
+            width and height.
     """
     if Path(out).suffix.lower() != ".onnx":
         raise UserError(f"{out} does not end in .onnx. Give a name such as model.onnx.")
+    if Path(out).is_dir():
+        raise UserError(f"{out} is a folder. Give the name of a file.")
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
         raise UserError(f'Exporting needs {", ".join(missing)}. In the project\'s folder, run `pip install ".[onnx]"`.')
     loaded = load(model, "cpu", "fp32")
@@ -72,8 +80,17 @@ def export(model: str | Path, out: str | Path, image_size: tuple[int, int] | Non
     program.model.metadata_props["viper_detr"] = json.dumps(_description(loaded, size))
     content = program.model_proto.SerializeToString()
     difference = _checked(content, network, images)
-    write_atomically(Path(out), content)
+    _write(Path(out), content)
     return difference
+
+
+def _write(out: Path, content: bytes) -> None:
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with locked(out.with_name(f".{out.name}.lock")), atomic_file(out) as file:
+        file.write(content)
+        file.flush()  # a full disk shows before anything is moved
+        if out.exists() and out.read_bytes() != content:
+            keep_earlier(out.parent, [out.name])
 
 
 def _description(model: Model, size: tuple[int, int]) -> dict[str, object]:

@@ -1,18 +1,16 @@
 """Predict on images and videos in flat memory, and write what was found."""
 
-import json
+import hashlib
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
-from itertools import zip_longest
 from pathlib import Path
-from typing import Any, BinaryIO
 
 import numpy as np
+import torch
 from PIL import Image
 
-from vision.atomic import atomic_file
 from vision.console import progress, say
 from vision.cores import in_order
 from vision.data.scenes import Scene
@@ -20,9 +18,17 @@ from vision.errors import UserError
 from vision.evaluation.results import corners_to_xywh
 from vision.inference.model import Model
 from vision.inference.pictures import picture
+from vision.inference.predict_folder import PredictFolder, Row
 from vision.inference.sources import Source
-from vision.inference.video import VideoReader, VideoWriter
+from vision.inference.video import VideoReader, VideoWriter, frame_pairs
 from vision.structures import Detections
+
+
+@dataclass(frozen=True)
+class _Frame:
+    source: Source
+    scene: Scene
+    index: int = 0  # within a video
 
 
 @dataclass
@@ -35,117 +41,170 @@ class Prediction:
     tile: int | None = None
     draw: bool = True
     attention: int | None = None  # the rank of the detection whose attention is drawn
+    _output: PredictFolder = field(init=False)
     _faults: list[str] = field(default_factory=list)
     _objects: int = 0
     _scenes: int = 0
 
     def run(self, sources: Sequence[Source]) -> None:
-        """Unreadable files are reported after the rest are done."""
+        """Files that cannot be read or written are reported after the rest are done. A stop keeps what is finished."""
         if self.model.cameras.use == "thermal" and any(source.thermal for source in sources):
             alone = [source.path for source in sources if not source.thermal]
             self._faults += [f"{path} has no thermal partner, and the model sees nothing else." for path in alone]
             sources = [source for source in sources if source.thermal]
-        images, videos = ([one for one in sources if one.is_video == kind] for kind in (False, True))
-        with atomic_file(self.folder / "detections.json") as file:
-            file.write(b"[")
-            self._images(images, file)
-            for video in videos:
-                self._video(video, file)
-            file.write(b"]")
-        say(f"Found {self._objects:,} objects in {self._scenes:,} images and frames. The files are in {self.folder}.")
+        self._output = PredictFolder(self.folder, self.model.source, self._settings(), sources, self.attention)
+        try:
+            self._images([source for source in self._output.sources if not source.is_video])
+            for source in self._output.sources:
+                if source.is_video:
+                    self._video(source)
+            self._output.commit()
+        except BaseException:
+            self._output.commit()
+            if self._scenes:
+                say("\n".join([*self._faults, f"Stopped before the end. {self._summary()}"]))
+            raise
+        if self._scenes:
+            say(self._summary())
         if self._faults:
             raise UserError("\n".join(self._faults))
 
-    def _images(self, sources: Sequence[Source], file: BinaryIO) -> None:
-        def read(source: Source) -> tuple[Source, Scene] | None:
+    def _summary(self) -> str:
+        return f"Found {self._objects:,} objects in {self._scenes:,} images and frames. The files are in {self.folder}."
+
+    def _settings(self) -> Row:
+        """The model is known by its content, since training again puts another at the same path."""
+        model = self.model
+        digest = hashlib.sha256(repr((model.categories, model.sizing, model.cameras)).encode())
+        for tensor in model.network.state_dict().values():
+            digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+        threshold = model.threshold if self.threshold is None else self.threshold
+        return {"model_digest": digest.hexdigest(), "threshold": threshold, "tile": self.tile}
+
+    def _images(self, sources: Sequence[Source]) -> None:
+        def read(source: Source) -> _Frame | None:
             try:
-                return source, self.model.read(source.path, source.thermal)
+                return _Frame(source, self.model.read(source.path, source.thermal))
             except UserError as error:
                 self._faults.append(str(error))
                 return None
 
-        def save(outcome: tuple[Source, Scene, Detections]) -> tuple[Source, Scene, Detections]:
-            source, scene, found = outcome
+        def draw(outcome: tuple[_Frame, Detections]) -> tuple[_Frame, Detections]:
+            frame, found = outcome
             if self.draw:
-                self._save(picture(scene, found, self.model.cameras.frame), source, "boxes")
+                self._save(picture(frame.scene, found, self.model.cameras.frame), frame.source, "boxes")
             return outcome
 
         with progress("Predicting") as update:
-            outcomes = in_order(save, self._detected(filter(None, in_order(read, sources))))
-            for done, (source, scene, found) in enumerate(outcomes, 1):
-                self._record(file, found, source)
+            readable = filter(None, in_order(read, sources))
+            for done, (frame, found) in enumerate(in_order(draw, self._detect_and_record(readable)), 1):
                 if self.attention:
-                    self._save_attention(source, scene, found[self.attention - 1 : self.attention])
+                    self._save_attention(frame, found[self.attention - 1 : self.attention])
                 update(done / len(sources), f"{done:,}/{len(sources):,} images")
 
-    def _video(self, source: Source, file: BinaryIO) -> None:
-        video = VideoReader(source.path)
+    def _video(self, source: Source) -> None:
+        video, path = VideoReader(source.path), self._output.picture(source, "boxes.mp4")
         if self.model.cameras.use == "both" and not source.thermal:
             say(f"{source.path} has no thermal partner, so the model sees one camera only.")
 
-        def scenes() -> Iterator[tuple[int, Scene]]:
+        def frames() -> Iterator[_Frame]:
             try:
-                for index, pair in enumerate(zip_longest(video, VideoReader(source.thermal) if source.thermal else [])):
-                    if source.thermal and (pair[0] is None or pair[1] is None):
-                        raise UserError(
-                            f"Of {source.path} and {source.thermal}, one ends at frame {index}. Cut them alike."
-                        )
-                    yield index, self.model.read(*pair, quietly=True)
+                for index, pair in enumerate(frame_pairs(video, source.thermal)):
+                    yield _Frame(source, self.model.read(*pair, quietly=True), index)
             except UserError as error:
                 self._faults.append(str(error))
 
+        drawing = self.draw
         with (
-            closing(VideoWriter(self._path(source, "boxes.mp4"), video.rate)) as writer,
+            self._replacing(path) as partial,
+            closing(VideoWriter(partial, video.rate)) as writer,
             progress(source.path.name) as update,
         ):
-            for index, scene, found in self._detected(scenes()):
-                self._record(file, found, source, frame=index)
-                if self.draw:
-                    writer.write(np.asarray(picture(scene, found, self.model.cameras.frame)))
-                update(min((index + 1) / max(video.frames, 1), 1), f"{index + 1:,}/{video.frames:,} frames")
+            for frame, found in self._detect_and_record(frames()):
+                if drawing:
+                    try:
+                        writer.write(np.asarray(picture(frame.scene, found, self.model.cameras.frame)))
+                    except (UserError, OSError):
+                        self._faults.append(_unwritable(path, "no video can be made there"))
+                        drawing = False
+                done = frame.index + 1
+                update(min(done / max(video.frames, 1), 1), f"{done:,}/{video.frames:,} frames")
 
-    def _detected(self, scenes: Iterator[tuple[Any, Scene]]) -> Iterator[tuple[Any, Scene, Detections]]:
-        waiting: deque[tuple[Any, Scene]] = deque()
+    def _detect_and_record(self, frames: Iterator[_Frame]) -> Iterator[tuple[_Frame, Detections]]:
+        waiting: deque[_Frame] = deque()
 
-        def remembered() -> Iterator[Scene]:
-            for key, scene in scenes:
-                waiting.append((key, scene))
-                yield scene
+        def scenes() -> Iterator[Scene]:
+            for frame in frames:
+                waiting.append(frame)
+                yield frame.scene
 
-        for found in self.model.detect(lambda scene: scene, remembered(), self.threshold, tile=self.tile):
-            yield *waiting.popleft(), found
+        for found in self.model.detect(lambda scene: scene, scenes(), self.threshold, tile=self.tile):
+            frame = waiting.popleft()
+            self._output.add(frame.source, frame.index, self._rows(frame, found))
+            self._objects += len(found)
+            self._scenes += 1
+            yield frame, found
 
-    def _record(self, file: BinaryIO, found: Detections, source: Source, **where: object) -> None:
-        if (cameras := self.model.cameras).use != "visible":  # in whose pixels the boxes are
-            where["camera"] = "thermal" if cameras.use == "thermal" else cameras.frame if source.thermal else "visible"
+    def _rows(self, frame: _Frame, found: Detections) -> list[Row]:
+        where: Row = {"file_name": frame.source.name}
+        if frame.source.is_video:
+            where["frame"] = frame.index
+        cameras = self.model.cameras
+        if cameras.use == "thermal":  # in whose pixels the boxes are
+            where["camera"] = "thermal"
+        elif cameras.use == "both":
+            where["camera"] = cameras.frame if frame.source.thermal else "visible"
         columns = found.category_ids.tolist(), found.names, found.scores.tolist(), corners_to_xywh(found.boxes).tolist()
-        for category_id, name, score, box in zip(*columns, strict=True):
-            row = {
-                "file_name": source.name,
-                **where,
-                "category_id": category_id,
-                "name": name,
-                "score": score,
-                "bbox": box,
-            }
-            file.write(b",\n" * (self._objects > 0) + json.dumps(row).encode())
-            self._objects += 1
-        self._scenes += 1
+        return [
+            where | {"category_id": category_id, "name": name, "score": score, "bbox": box}
+            for category_id, name, score, box in zip(*columns, strict=True)
+        ]
 
-    def _save_attention(self, source: Source, scene: Scene, chosen: Detections) -> None:
+    def _save_attention(self, frame: _Frame, chosen: Detections) -> None:
         from vision.inference.attention import cls_attention, find_vit, query_attention  # matplotlib is slow to import
 
         if find_vit(self.model):
-            self._save(cls_attention(self.model, scene), source, "cls")
+            self._save(cls_attention(self.model, frame.scene), frame.source, "cls")
         if chosen:
-            self._save(query_attention(self.model, scene, chosen), source, "attention")
+            self._save(query_attention(self.model, frame.scene, chosen), frame.source, "attention")
         else:
-            say(f"{source.name} has fewer than {self.attention} detections, so it gets no attention picture.")
+            say(f"{frame.source.name} has fewer than {self.attention} detections, so it gets no attention picture.")
 
     def _save(self, image: Image.Image, source: Source, kind: str) -> None:
-        image.save(self._path(source, f"{kind}.jpg"), quality=90)
+        path = self._output.picture(source, f"{kind}.jpg")
+        with self._replacing(path) as partial:
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                image.save(partial, quality=90)
+            except OSError as error:
+                self._faults.append(_unwritable(path, error))
+                _remove(partial)
 
-    def _path(self, source: Source, ending: str) -> Path:
-        path = self.folder / f"{source.name}.{ending}"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return path
+    @contextmanager
+    def _replacing(self, path: Path) -> Iterator[Path]:
+        """A hidden file to draw into, which becomes `path`. One that was stopped early replaces only a shorter one."""
+        partial, finished = path.with_name(f".{path.name}"), False
+        _remove(partial)
+        try:
+            yield partial
+            finished = True
+        finally:
+            try:
+                if partial.exists() and (finished or _size(partial) > _size(path)):
+                    partial.replace(path)
+            except OSError as error:
+                self._faults.append(_unwritable(path, error))
+            _remove(partial)
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
+
+
+def _unwritable(path: Path, cause: object) -> str:
+    return f"{path} cannot be written ({cause}), but its detections are kept. Check the folder, or pass --no-draw."

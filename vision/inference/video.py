@@ -1,6 +1,7 @@
 """Video in and out, a frame at a time, through OpenCV."""
 
 from collections.abc import Iterator
+from itertools import zip_longest
 from pathlib import Path
 
 import cv2
@@ -31,6 +32,17 @@ class VideoReader:
             raise UserError(f"{self.path} breaks off after {count} of its {self.frames} frames. Copy it again.")
 
 
+def frame_pairs(video: VideoReader, thermal: Path | None) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+    """Each frame with that of its `thermal` partner, if there is one."""
+    if thermal is None:
+        yield from ((frame, None) for frame in video)
+        return
+    for index, (frame, partner) in enumerate(zip_longest(video, VideoReader(thermal))):
+        if frame is None or partner is None:
+            raise UserError(f"Of {video.path} and {thermal}, one ends at frame {index}. Cut them alike.")
+        yield frame, partner
+
+
 class VideoWriter:
     """The first frame sets the size."""
 
@@ -38,9 +50,11 @@ class VideoWriter:
         self.path, self.rate, self._writer = path, rate, cv2.VideoWriter()
 
     def write(self, frame: np.ndarray) -> None:
-        size, codec = (frame.shape[1], frame.shape[0]), cv2.VideoWriter.fourcc(*"mp4v")
-        if not (self._writer.isOpened() or self._writer.open(str(self.path), codec, self.rate, size)):
-            raise UserError(f"{self.path} cannot be written as a video. Check the folder, or pass --no-draw.")
+        if not self._writer.isOpened():
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            size, codec = (frame.shape[1], frame.shape[0]), cv2.VideoWriter.fourcc(*"mp4v")
+            if not self._writer.open(str(self.path), codec, self.rate, size):
+                raise UserError(f"{self.path} cannot be written as a video. Check the folder.")
         self._writer.write(cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))
 
     def close(self) -> None:
