@@ -8,6 +8,7 @@ import pytest
 import vision
 from vision.data.images import read_image
 from vision.inference.video import VideoWriter
+from vision.model_format import read_model_file, write_model_file
 
 
 @pytest.fixture
@@ -59,12 +60,14 @@ def test_other_sources_survive_and_equal_names_stay_apart(predict, trained):
 
 
 @pytest.mark.parametrize("change", ["threshold", "model", "photo", "foreign"])
-def test_results_of_something_else_are_kept(predict, trained, trained_on_pairs, change):
+def test_results_of_something_else_are_kept(predict, trained, change):
     shutil.copy(trained.best, "model.safetensors")
     predict("a", model="model.safetensors")
     words = ["--threshold", 0] if change == "threshold" else []
     if change == "model":
-        shutil.copy(trained_on_pairs.best, "model.safetensors")
+        description, tensors = read_model_file(trained.best)
+        tensors["head.classify.bias"] += 0.1
+        write_model_file(Path("model.safetensors"), description, tensors)
     elif change == "photo":
         shutil.copy("a/y.png", "a/x.png")
     elif change == "foreign":

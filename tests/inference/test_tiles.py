@@ -104,6 +104,14 @@ def test_the_pieces_of_a_large_round_object_give_way_to_it():
     assert merged([disc], [cap], [disc]) == [[10, 5, 98, 93, 0.8]]
 
 
+def test_parts_of_a_large_object_give_way_to_it_but_objects_in_front_of_it_stay():
+    large, part, tiny = [5, 5, 70, 90, 0.9], [8, 20, 30, 60, 0.7], [50, 50, 58, 58, 0.6]
+    assert merged([part, tiny], [], [large]) == [large, tiny]
+    assert merged([part], [], [large, [9, 21, 30, 60, 0.5]]) == [large, part]
+    assert merged([part], [], [[*large[:4], 0.2]])[0] == part
+    assert merged([], []) == []
+
+
 def test_a_hundred_full_tiles_merge_in_seconds():
     def junk(scenes, rng=np.random.default_rng(0)):  # noqa: B008
         for scene in scenes:

@@ -5,7 +5,7 @@ A view is a tile or the whole image. A box gives way only to one that covers it,
 
 import heapq
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -15,12 +15,17 @@ from vision.structures import Detections
 
 Twins = list[list[tuple[int, float]]]  # for each box: its twins in other views, each with their IoU
 
+_SEAM_MARGIN = 0.03  # of a tile's side: a box that ends this near to a seam may be cut by it
+_LARGE = 0.5  # of a tile's side: only longer boxes are taken from the whole image
 _SAME = 0.5  # the IoU of twins, within the area that both views see
 _SURELY_SAME = 0.9  # the same, for twins that are believed whatever they score
 _CREDIBLE = 0.25  # of an object's score: a weaker twin has no say in its box
-_PIECE_INSIDE = 0.7  # of a leftover piece lies in its object's box
+_INSIDE = 0.7  # of a piece or fragment lies in its object's box
+_WEAKER_INSIDE = 0.25  # the same, for a piece that scores less than its object
 _PIECE_FILLS = 0.15  # of what its view shows of that box, at least
 _PIECE_CREDIBLE = 0.5  # of the piece's score, which that box must have
+_FRAGMENT_FILLS = 0.05  # of that box, at least: the whole image may not resolve a smaller object
+_FRAGMENT_CREDIBLE = 0.7  # of the fragment's score, which that box must have
 _OUTWARDS = np.array([-1, -1, 1, 1], np.float32)
 
 
@@ -34,25 +39,38 @@ class _Boxes:
     views: np.ndarray  # [N] the view that each was found in
     cut: np.ndarray  # [N, 4] the sides that end at a seam
 
+    def __getitem__(self, rows: np.ndarray) -> "_Boxes":
+        return _Boxes(self.corners[rows], self.scores[rows], self.classes[rows], self.views[rows], self.cut[rows])
 
-def merge(parts: Sequence[Detections], windows: np.ndarray, margin: float) -> Detections:
+    @property
+    def areas(self) -> np.ndarray:
+        return (self.corners[:, 2:] - self.corners[:, :2]).prod(1)
+
+
+def merge(tiles: Sequence[Detections], windows: np.ndarray, whole: Detections, side: int) -> Detections:
     """One image's detections, best first.
 
     Args:
-        parts: What each view found, in its own pixels.
-        windows: [views, 4] the corners of each view. The last is the whole image.
-        margin: A box that ends within so many pixels of a seam may be cut by it.
+        tiles: What each tile found, in its own pixels.
+        windows: [tiles, 4] the corners of each tile. Together they cover the image.
+        whole: What was found in the whole image.
+        side: A tile's side, in pixels.
     """
+    parts = [*tiles, whole[_is_large(whole.boxes, side)]]
+    windows = np.vstack([windows, np.concatenate([windows[:, :2].min(0), windows[:, 2:].max(0)])])
+    margin = _SEAM_MARGIN * side
+
     boxes = _gather(parts, windows, margin)
     twins = _match_twins(boxes, windows)
     groups = _group_twins(boxes, twins)
     objects = _join_groups(boxes, groups, windows, margin)
-    kept, scores = _absorb_pieces(objects, windows)
+    objects = _absorb(objects, _find_pieces(objects, windows))
+    objects = _absorb(objects, _find_fragments(objects, whole, side))
 
-    kept = kept[np.argsort(-scores[kept], kind="stable")]
-    names = [name for part in parts for name in part.names]
-    kept_names = [names[groups[row][0]] for row in kept]
-    return Detections(objects.corners[kept], scores[kept], objects.classes[kept], kept_names)
+    objects = objects[np.argsort(-objects.scores, kind="stable")]
+    name_of = {key: name for part in parts for key, name in zip(part.category_ids.tolist(), part.names, strict=True)}
+    names = [name_of[key] for key in objects.classes.tolist()]
+    return Detections(objects.corners, objects.scores, objects.classes, names, whole.warp)
 
 
 def _gather(parts: Sequence[Detections], windows: np.ndarray, margin: float) -> _Boxes:
@@ -111,8 +129,7 @@ def _group_twins(boxes: _Boxes, twins: Twins) -> list[list[int]]:
 
 def _join_groups(boxes: _Boxes, groups: list[list[int]], windows: np.ndarray, margin: float) -> _Boxes:
     """One box for each group, with its best score: the best that saw the whole object, or else the hull of all."""
-    best = np.array([group[0] for group in groups], np.int64)
-    objects = _Boxes(boxes.corners[best], boxes.scores[best], boxes.classes[best], boxes.views[best], boxes.cut[best])
+    objects = boxes[np.array([group[0] for group in groups], np.int64)]
     for index, group in enumerate(groups):
         if len(group) == 1:
             continue
@@ -128,35 +145,68 @@ def _join_groups(boxes: _Boxes, groups: list[list[int]], windows: np.ndarray, ma
     return objects
 
 
-def _absorb_pieces(objects: _Boxes, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Drop the boxes that are still cut and lie in a larger one which crosses their seam. Gives rows and all scores.
+def _find_pieces(objects: _Boxes, windows: np.ndarray) -> dict[int, int]:
+    """The boxes that are still cut and lie in a larger one which crosses their seam, each with that owner.
 
     A sliver, or the corner of a round object, looks too unlike the object to be its twin, and may get another class.
     """
-    corners, scores = objects.corners, objects.scores
-    areas = (corners[:, 2:] - corners[:, :2]).prod(1)
-    is_piece, owner_of = objects.cut.any(1), {}
+    owner_of = {}
     for view, window in enumerate(windows):
-        pieces = np.flatnonzero(is_piece & (objects.views == view))
-        near = np.flatnonzero(_meets(corners, window))
-        crosses = (corners[near] - window) * _OUTWARDS > 0
-        owners, crosses = near[crosses.any(1)], crosses[crosses.any(1)]
+        crosses = (objects.corners - window) * _OUTWARDS > 0  # [N, 4 sides]
+        piece_rows = np.flatnonzero((objects.views == view) & objects.cut.any(1))
+        owner_rows = np.flatnonzero(crosses.any(1) & _meets(objects.corners, window))
+        pieces, owners = objects[piece_rows], objects[owner_rows]
 
-        ious = overlaps(_clipped(corners[pieces], window), _clipped(corners[owners], window))
-        same_class = objects.classes[pieces, None] == objects.classes[owners]
-        credible = same_class & (ious >= _PIECE_FILLS) & (scores[owners] >= _PIECE_CREDIBLE * scores[pieces, None])
-        overruling = (ious >= _SAME) & (scores[owners] >= scores[pieces, None])
-        inside = overlaps(corners[pieces], corners[owners], crowd=True) >= _PIECE_INSIDE
-        continues = (objects.cut[pieces, None] & crosses).any(2) & (areas[owners] > areas[pieces, None])
-        fits = (credible | overruling) & inside & continues  # [pieces, owners]
-        for piece, fitting in zip(pieces, fits, strict=True):
-            if fitting.any():
-                owner_of[piece] = owners[fitting][scores[owners[fitting]].argmax()]
+        # All [pieces, owners].
+        continues = (pieces.cut[:, None] & crosses[owner_rows]).any(2) & (owners.areas > pieces.areas[:, None])
+        is_weaker = pieces.scores[:, None] <= owners.scores
+        inside = overlaps(pieces.corners, owners.corners, crowd=True) >= np.where(is_weaker, _WEAKER_INSIDE, _INSIDE)
+        ious = overlaps(_clipped(pieces.corners, window), _clipped(owners.corners, window))
+        credible = owners.scores >= _PIECE_CREDIBLE * pieces.scores[:, None]
+        alike = (pieces.classes[:, None] == owners.classes) & (ious >= _PIECE_FILLS) & credible
+        overruled = is_weaker & (ious >= _SAME)
+        owner_of |= _best_owners(continues & inside & (alike | overruled), piece_rows, owner_rows, owners.scores)
+    return owner_of
 
-    scores = scores.copy()
-    for piece in sorted(owner_of, key=lambda row: areas[row]):  # an owner may itself be a piece of a larger one
-        scores[owner_of[piece]] = max(scores[owner_of[piece]], scores[piece])
-    return np.setdiff1d(np.arange(len(scores)), list(owner_of)), scores
+
+def _find_fragments(objects: _Boxes, whole: Detections, side: int) -> dict[int, int]:
+    """The boxes in a large one of their class which the whole image does not show apart from it, each with that owner.
+
+    An object that fills a tile may be larger than any that the model knows, which then takes its parts for objects.
+    """
+    shown = np.zeros(len(objects.scores), bool)
+    for box, score, category in zip(whole.boxes, whole.scores, whole.category_ids, strict=True):
+        rows = np.flatnonzero((objects.classes == category) & (_CREDIBLE * objects.scores <= score))
+        ious = overlaps(objects.corners[rows], box[None])[:, 0]
+        if ious.max(initial=0) >= _SAME:
+            shown[rows[ious.argmax()]] = True
+    part_rows, owner_rows = np.flatnonzero(~shown), np.flatnonzero(shown & _is_large(objects.corners, side))
+    parts, owners = objects[part_rows], objects[owner_rows]
+
+    # All [parts, owners].
+    inside = overlaps(parts.corners, owners.corners, crowd=True) >= _INSIDE
+    sizeable = (parts.areas[:, None] >= _FRAGMENT_FILLS * owners.areas) & (parts.areas[:, None] < owners.areas)
+    credible = owners.scores >= _FRAGMENT_CREDIBLE * parts.scores[:, None]
+    same_class = parts.classes[:, None] == owners.classes
+    return _best_owners(inside & sizeable & credible & same_class, part_rows, owner_rows, owners.scores)
+
+
+def _best_owners(fits: np.ndarray, rows: np.ndarray, owner_rows: np.ndarray, scores: np.ndarray) -> dict[int, int]:
+    """For each of `rows` that `fits` some owners, the one with the best of `scores`."""
+    owned = np.flatnonzero(fits.any(1))
+    return {rows[index]: owner_rows[np.where(fits[index], scores, -1).argmax()] for index in owned}
+
+
+def _absorb(objects: _Boxes, owner_of: dict[int, int]) -> _Boxes:
+    """Drop the boxes that have an owner, which takes their score if that is better."""
+    scores, areas = objects.scores.copy(), objects.areas
+    for row in sorted(owner_of, key=lambda row: areas[row]):  # an owner may itself belong to a larger one
+        scores[owner_of[row]] = max(scores[owner_of[row]], scores[row])
+    return replace(objects, scores=scores)[np.setdiff1d(np.arange(len(scores)), list(owner_of))]
+
+
+def _is_large(corners: np.ndarray, side: int) -> np.ndarray:
+    return (corners[:, 2:] - corners[:, :2]).max(1) > _LARGE * side
 
 
 def _meets(corners: np.ndarray, window: np.ndarray) -> np.ndarray:

@@ -15,7 +15,6 @@ Window = tuple[int, int, int, int]  # left, top, right, bottom
 
 _LEAST_TILE = 32
 _OVERLAP = 0.25  # of a tile's side, at least
-_SEAM_MARGIN = 0.03  # of a tile's side: a box that ends this near to a seam may be cut by it
 
 
 def detect_in_tiles(
@@ -39,10 +38,7 @@ def detect_in_tiles(
         (found,) = detect([scene])
     else:
         whole, *parts = detect([scene, *(_cropped(scene, window) for window in windows)])
-        longer_sides = (whole.boxes[:, 2:] - whole.boxes[:, :2]).max(1)
-        large = whole[longer_sides > tile / 2]
-        found = merge([*parts, large], np.array([*windows, (0, 0, width, height)], np.float32), _SEAM_MARGIN * tile)
-        found.warp = whole.warp
+        found = merge(parts, np.array(windows, np.float32), whole, tile)
     return found[found.scores >= threshold]
 
 
