@@ -75,3 +75,14 @@ def test_denoising_covers_each_object_and_only_real_ones(build, make_targets):
     assert (objects[:, 1::2] == -1).all()
     assert [set(row.tolist()) for row in objects[:2, ::2]] == [{0, 1}, {-1}]
     assert len(objects[2, ::2].unique()) == 5
+
+
+@pytest.mark.parametrize("design", ["denoising", "dino"])
+def test_untrained_denoising_queries_score_as_rarely_as_the_others(tiny, make_targets, design):
+    detector = build_detector(load_config("detr_swin", tiny | DESIGNS[design]).model, 80)
+    targets = make_targets([3, 5], classes=80)
+    output = detector(images(), detector.noised(targets))
+    for layer in output.denoised:
+        assert layer.logits.sigmoid().median().item() == pytest.approx(0.01, abs=0.003)
+    losses = detection_loss(output, targets)
+    assert losses.pop("denoising") < sum(losses.values())

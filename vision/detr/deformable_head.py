@@ -70,9 +70,9 @@ class DeformableHead(nn.Module):
         if self.denoiser and noised:
             content, mask = self.denoiser(noised, count)
             x = torch.cat([x, content.to(x.dtype)], 1)
-            start = _joined(
-                [start, Predictions(start.logits.new_zeros(*noised.objects.shape, start.logits.shape[2]), noised.boxes)]
-            )
+            # These queries have no proposal whose scores the decoder could add to, so they start from the prior.
+            prior = start.logits.new_full((*noised.objects.shape, start.logits.shape[2]), RARE)
+            start = _joined([start, Predictions(prior, noised.boxes)])
 
         layers, latest, boxes = [], start, start.boxes
         for index, block in enumerate(self.blocks):
@@ -84,7 +84,9 @@ class DeformableHead(nn.Module):
             x = block(x, positions, boxes, memory, groups, mask)
             features = self.norm(x)
             logits = self.classify(features)
-            latest = Predictions(logits + start.logits if self.dense else logits, move(boxes, self.locate(features)))
+            if self.dense:
+                logits = logits + start.logits
+            latest = Predictions(logits, move(boxes, self.locate(features)))
             layers.append(latest)
             if self.refine:
                 boxes = latest.boxes.detach()
@@ -102,9 +104,8 @@ class DeformableHead(nn.Module):
 
     def _select(self, memory: Levels, groups: int) -> tuple[Tensor, Predictions, Predictions]:
         """The queries' content, the boxes and logits that they start from, and the proposals to train."""
-        features, chosen, trained = zip(
-            *(propose(memory, self.queries) for propose in self.proposers[:groups]), strict=True
-        )
+        by_group = [propose(memory, self.queries) for propose in self.proposers[:groups]]
+        features, chosen, trained = zip(*by_group, strict=True)
         start = _joined(chosen)
         start = Predictions(start.logits.detach(), start.boxes.detach())
         if self.dense:

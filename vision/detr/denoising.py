@@ -35,11 +35,15 @@ class Denoiser(nn.Module):
         labels = torch.where(swapped, torch.randint_like(labels, self.labels.num_embeddings), labels)
 
         boxes = targets.boxes.gather(1, objects[..., None].expand(-1, -1, 4))
-        noise = (torch.rand_like(boxes) + far[:, None]) * (2 * torch.randint_like(boxes, 2) - 1)
-        boxes = to_centres((to_corners(boxes) + noise * boxes[..., 2:].repeat(1, 1, 2) / 2).clamp(0, 1))
+        distance = torch.rand_like(boxes) + far[:, None]  # in half sides: under 1, or from 1 to 2 if far
+        sign = 2 * torch.randint_like(boxes, 2) - 1
+        half_sides = boxes[..., 2:].repeat(1, 1, 2) / 2
+        boxes = to_centres((to_corners(boxes) + distance * sign * half_sides).clamp(0, 1))
         boxes = torch.cat([boxes[..., :2], boxes[..., 2:].abs().clamp(min=_LEAST_SIDE)], -1)
 
-        return Noised(labels, boxes, objects.masked_fill(far | (counts == 0), -1), pair // counts.clamp(min=1))
+        is_background = far | (counts == 0)
+        rounds = pair // counts.clamp(min=1)
+        return Noised(labels, boxes, objects.masked_fill(is_background, -1), rounds)
 
     def forward(self, noised: Noised, ordinary: int) -> tuple[Tensor, Tensor]:
         """The queries' content [B, N, width], and the self-attention mask [B, Q + N, Q + N], ordinary queries first."""

@@ -34,12 +34,11 @@ class Proposer(nn.Module):
         """The best cells' features [B, count, width] and proposals, best first; then the proposals to train."""
         features = self.norm(self.project(memory.tokens))
         logits, anchors = self.classify(features), self._anchors(memory)
-        merit = logits.detach().amax(-1)
+        scores = logits.detach().amax(-1)
         if not self.dense:
-            merit = merit.masked_fill(
-                ((anchors <= _SPARSE_MARGIN) | (anchors >= 1 - _SPARSE_MARGIN)).any(-1), -torch.inf
-            )
-        best = merit.topk(min(count, merit.shape[1])).indices
+            at_edge = ((anchors <= _SPARSE_MARGIN) | (anchors >= 1 - _SPARSE_MARGIN)).any(-1)
+            scores = scores.masked_fill(at_edge, -torch.inf)
+        best = scores.topk(min(count, scores.shape[1])).indices
 
         def chosen(values: Tensor) -> Tensor:
             return values.gather(1, best[..., None].expand(-1, -1, values.shape[2]))
