@@ -6,9 +6,11 @@ and gain nothing. Numba's pools have the same fault, and abort after a fork or u
 
 import ctypes
 import os
+import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -18,9 +20,13 @@ import torch
 _OPENMP_PARALLEL = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 _OWNER = os.getpid()  # OpenMP hangs in a forked child, whose threads are gone
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+# Numba's cache watches only a kernel's own file, but these two shape its machine code as well.
+_SHARED_CODE = zlib.crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in ("simd.py", "threads.py")))
 
 
 def kernel(function: Callable[..., Any]) -> Any:
+    """Compile `function` on first use, and keep the result on disk."""
+    function.__qualname__ += f"_{_SHARED_CODE:08x}"  # which names its files in the cache
     compiled = numba.njit(function, nogil=True, error_model="numpy")
     with suppress(RuntimeError):  # no folder is writable, as in many containers: then each process compiles anew
         compiled.enable_caching()
