@@ -5,8 +5,8 @@ model:
     name: swin_tiny
     freeze: 2  # the first two stages hold few weights, but their large maps are slow to train
 
-data:
-  size: 448  # raise it for small objects
+# data:
+#   size: 640  # for small objects; unless set, it is 448, or with --init the checkpoint's
 
 train:
   epochs: 50

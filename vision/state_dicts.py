@@ -1,8 +1,12 @@
 """Read, rename and load weights, never skipping one in silence."""
 
 import re
+from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
+from pickle import UnpicklingError
+from types import SimpleNamespace
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -20,6 +24,41 @@ def read_tensors(path: Path) -> StateDict:
         return load_file(path)
     except SafetensorError as error:
         raise UserError(f"{path} is damaged or is not a safetensors file ({error}). Copy it again.") from None
+
+
+def is_torch_file(path: Path) -> bool:
+    """Whether it begins as the zip archive that `torch.save` writes."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"PK\x03\x04"
+
+
+def read_torch_file(path: Path) -> dict[str, Any]:
+    """The dict that `torch.save` wrote. Only tensors and plain data are unpickled, so no code in the file can run."""
+    try:
+        with torch.serialization.safe_globals([Namespace, SimpleNamespace]):
+            content = torch.load(path, "cpu", weights_only=True)
+    except UnpicklingError:
+        raise UserError(
+            f"{path} holds Python objects besides weights and plain settings. Opening those could run code, so it is "
+            "refused. If it is a DETR or an RF-DETR, save it again without them in the program that wrote it."
+        ) from None
+    except (RuntimeError, OSError, EOFError) as error:
+        raise UserError(f"{path} is damaged or is not a PyTorch checkpoint ({error}). Copy it again.") from None
+    if not isinstance(content, dict):
+        raise UserError(f"{path} holds a {type(content).__name__}, not a dict of weights. Give a model's checkpoint.")
+    return content
+
+
+def check_finite(tensors: StateDict, source: object) -> None:
+    # A sum keeps any NaN or infinity, and is several times faster than testing each value.
+    broken = [key for key, tensor in tensors.items() if not tensor.sum(dtype=torch.float32).isfinite()]
+    if broken:
+        raise UserError(
+            f"{source} is damaged, or its training had diverged: {listing(broken, 3)} hold values that are not finite. "
+            "Copy it again, or use an earlier checkpoint."
+        )
 
 
 def under(prefix: str, tensors: StateDict) -> StateDict:

@@ -2,6 +2,7 @@ import errno
 import os
 import shutil
 import socket
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,6 +10,8 @@ from safetensors.torch import save_file
 
 import vision
 from vision import model_format
+
+VERSION_1 = Path(__file__).parents[1] / "fixtures/version_1/run/best.safetensors"
 
 
 def test_the_file_alone_restores_the_model_without_a_network(make_blocks, tiny, tmp_path, monkeypatch):
@@ -52,3 +55,26 @@ def test_other_files_are_refused_with_the_cause(trained, tmp_path, monkeypatch):
     for name, cause in causes.items():
         with pytest.raises(vision.UserError, match=f"{name}.safetensors .*{cause}"):
             vision.load(tmp_path / f"{name}.safetensors")
+
+
+DAMAGES = {
+    "half zeroed": lambda content: content[: len(content) // 2].ljust(len(content), b"\0"),
+    "one bit": lambda content: content[:-400] + bytes([content[-400] ^ 1]) + content[-399:],
+    "a setting": lambda content: content.replace(b'antialias\\": true', b'antialias\\": null'),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_file_that_changed_since_it_was_written_is_refused(tmp_path, damage):
+    model_format.write_model_file(path := tmp_path / "best.safetensors", *model_format.read_model_file(VERSION_1))
+    vision.load(path)
+    (changed := tmp_path / "changed.safetensors").write_bytes(DAMAGES[damage](path.read_bytes()))
+    for call in (vision.load, vision.create_backbone):
+        with pytest.raises(vision.UserError, match=r"changed\.safetensors is damaged"):
+            call(changed)
+
+
+def test_a_file_of_version_1_is_refused_if_its_weights_are_not_finite(tmp_path):
+    (path := tmp_path / "old.safetensors").write_bytes(VERSION_1.read_bytes()[:-4] + b"\xff" * 4)
+    with pytest.raises(vision.UserError, match=r"old\.safetensors is damaged.*not finite"):
+        vision.load(path)

@@ -118,6 +118,29 @@ def test_rf_detr_outputs_equal_the_rfdetr_package_on_a_wide_image(shape, tmp_pat
     assert_same_outputs(vision.load(tmp_path).detector, run, (16 * patch, 28 * patch))
 
 
+@pytest.mark.parametrize("recorded", [True, False])
+@pytest.mark.parametrize("shape", ["Nano", "Base"])
+def test_a_pth_gives_the_outputs_of_the_rfdetr_package(shape, recorded, tmp_path):
+    settings = getattr(pytest.importorskip("rfdetr.config"), f"RFDETR{shape}Config")
+    from rfdetr.models.lwdetr import build_model_from_config
+
+    torch.manual_seed(0)
+    config = settings(pretrain_weights="unused.pth", device="cpu", num_classes=2)
+    theirs = build_model_from_config(config).eval().requires_grad_(False)
+    for parameter in theirs.parameters():
+        parameter += torch.randn_like(parameter) * 0.02
+    content = {"model": theirs.state_dict(), "args": {"class_names": ["cat", "dog"]}}
+    torch.save(content | {"model_config": config.model_dump() if recorded else None}, tmp_path / "best.pth")
+
+    def run(pixel_values):
+        output = theirs(pixel_values)
+        return SimpleNamespace(logits=output["pred_logits"], pred_boxes=output["pred_boxes"])
+
+    ours = vision.load(tmp_path / "best.pth")
+    assert ours.sizing == Sizing(config.resolution, antialias=False)
+    assert_same_outputs(ours.detector, run, (16 * config.patch_size, 28 * config.patch_size))
+
+
 def test_rf_detr_fine_tunes_and_a_damaged_one_is_refused_by_key(make_blocks, tmp_path):
     save_rf_detr(tmp_path, "nano")
     data, settings = (

@@ -48,3 +48,17 @@ def test_a_config_of_another_network_is_refused_by_key(trained, blocks, tmp_path
     with pytest.raises(vision.UserError, match=r"(?s)model\.backbone\.name is vit_small.*finetune"):
         vision.train("detr_vit", blocks, tmp_path / "run", init=trained.best)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("name", ["detr_swin", "detr_swin_rgbt", "detr_vit", "finetune"])
+def test_the_checkpoints_size_holds_unless_the_user_sets_one(trained, tiny_swin, name):
+    checkpoint, settings = open_checkpoint(trained.best), {"init": str(trained.best), "model.backbone.name": tiny_swin}
+    assert inherit_settings(load_config(name, settings), checkpoint).data.size == 64
+    assert inherit_settings(load_config(name, settings | {"data.size": 448}), checkpoint).data.size == 448
+
+
+def test_the_account_names_the_size_and_the_dropped_classes(trained):
+    account = start_from(trained.best, ["blue"], {})[2]
+    assert "checkpoint's: 64 px" in account and "the data lacks them: red, lime." in account
+    account = start_from(trained.best, ["red", "lime", "blue"], {"data.size": 96})[2]
+    assert "size is 96 px" in account and "dropped" not in account

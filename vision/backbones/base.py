@@ -41,6 +41,7 @@ class Backbone(nn.Module, ABC):
             raise UserError(f"{stages} stages cannot be frozen: the backbone has {len(present)}. Freeze fewer.")
         for stage in present[:stages]:
             nn.ModuleList(stage).requires_grad_(False)
+        self.train(self.training)  # frozen batch norms stop updating their statistics too
 
     def set_checkpointing(self, enabled: bool) -> None:
         """Recompute activations in the backward pass, to save memory."""

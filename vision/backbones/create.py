@@ -13,7 +13,7 @@ from vision.backbones.timm_model import TimmBackbone
 from vision.backbones.vit import ViT
 from vision.errors import UserError, suggestion
 from vision.model_format import model_file, read_model_file
-from vision.state_dicts import StateDict, load_exactly, under
+from vision.state_dicts import StateDict, is_torch_file, load_exactly, under
 
 
 def _swin(width: int, third_depth: int) -> dict[str, Any]:
@@ -54,20 +54,27 @@ def create_backbone(
     drop_path: float = 0.0,
     windows: int | None = None,
     checkpointing: bool = False,
+    camera: str = "visible",
 ) -> Backbone:
     """`name` is a preset, a timm model, the hub id or folder of a Swin or ViT, or one of our model files.
 
     `strides` picks the maps to return: by default all from 4 up, or those that a model file was trained with.
     `windows` cuts a ViT's attention into that many windows each way, in all but every third block.
+    `camera`, visible or thermal, chooses between the two backbones of a model file that has one for each.
     """
-    name, options = str(name), {"strides": strides and list(strides), "windows": windows}
+    if camera not in ("visible", "thermal"):
+        raise UserError(f"'{camera}' is not a camera. Use visible or thermal.")
+    name = str(name)
+    options: dict[str, Any] = {"strides": strides and list(strides), "windows": windows}
     options = {key: value for key, value in options.items() if value is not None}
     if path := model_file(name):
         description, tensors = read_model_file(path)
-        backbone = build_backbone(description["backbone"] | options, drop_path)
+        backbone = build_backbone(for_new_run(description["backbone"] | options, pretrained), drop_path)
         if pretrained:
-            prefix = "backbone.colour." if description["model"]["cameras"] == "both" else "backbone."
-            load_exactly(backbone, _for_other_strides(under(prefix, tensors), backbone), name)
+            own = under(body_prefix(tensors, camera), tensors)
+            load_exactly(backbone, _for_other_strides(own, backbone), name)
+    elif is_torch_file(Path(name).expanduser()):
+        raise UserError(f"{name} is a PyTorch file, which cannot serve as a backbone. Give an RF-DETR's to --init.")
     elif name in PRESETS and not pretrained:
         backbone = build_backbone(PRESETS[name][1] | options, drop_path)
     elif name in PRESETS or "/" in name or Path(name).is_dir():
@@ -79,7 +86,8 @@ def create_backbone(
             load_exactly(body, _for_other_strides(tensors, body), source)
     else:
         _check_timm_name(name)
-        backbone = build_backbone({"kind": "timm", "name": name} | options, drop_path, pretrained=pretrained)
+        spec = for_new_run({"kind": "timm", "name": name} | options, pretrained)
+        backbone = build_backbone(spec, drop_path, pretrained=pretrained)
     if checkpointing:
         backbone.set_checkpointing(True)
     return backbone
@@ -100,6 +108,21 @@ def build_backbone(spec: dict[str, Any], drop_path: float = 0.0, **extra: Any) -
         backbone = SimplePyramid(backbone, spec.get("strides"))
     backbone.spec = spec | {"mean": list(backbone.mean), "std": list(backbone.std)}
     return backbone
+
+
+def for_new_run(spec: dict[str, Any], pretrained: bool) -> dict[str, Any]:
+    """`spec` with batch norm set to train if, and only if, the weights start at random."""
+    spec = {key: value for key, value in spec.items() if key != "train_batch_norm"}
+    if spec["kind"] == "timm" and not pretrained:
+        spec["train_batch_norm"] = True
+    return spec
+
+
+def body_prefix(tensors: StateDict, camera: str) -> str:
+    """Where a detector's weights hold the backbone for this camera: its own, or else the only one."""
+    if camera == "thermal" and under("backbone.thermal.", tensors):
+        return "backbone.thermal."
+    return "backbone.colour." if under("backbone.colour.", tensors) else "backbone."
 
 
 def _for_other_strides(tensors: StateDict, backbone: Backbone) -> StateDict:

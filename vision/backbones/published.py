@@ -41,7 +41,9 @@ _TRANSFORMERS_TO_TIMM_VIT: Renames = {
     r"^embeddings\.register_tokens": "reg_token",
     r"^embeddings\.": "",
     r"^layernorm\.": "norm.",
-    r"^encoder\.layer\.": "blocks.",
+    r"^(encoder\.layer|layers)\.": "blocks.",
+    r"\.attention\.(q|k|v)_proj": r".attn.qkv.\1",
+    r"\.attention\.o_proj": ".attn.proj",
     r"\.attention\.attention\.(q|k|v)\w+": r".attn.qkv.\1",
     r"\.attention\.output\.dense": ".attn.proj",
     r"\.layernorm_before": ".norm1",
@@ -76,7 +78,9 @@ def read_backbone(source: str) -> tuple[dict[str, Any], StateDict]:
             )
         return spec | {key: config["pretrained_cfg"][key] for key in ("mean", "std")}, tensors
     except KeyError as error:
-        raise UserError(f"{source} lacks {error}, which a '{kind}' has. Download it again.") from None
+        raise UserError(
+            f"{source} lacks {error}, so it is incomplete or an unsupported variant of '{kind}'. Use another."
+        ) from None
 
 
 def transformers_vit(config: dict[str, Any], tensors: StateDict) -> tuple[dict[str, Any], StateDict]:
@@ -84,8 +88,8 @@ def transformers_vit(config: dict[str, Any], tensors: StateDict) -> tuple[dict[s
         raise UserError("This ViT's hidden_act or use_swiglu_ffn is not supported. Use one with a plain GELU network.")
     spec, tensors = _timm_vit(renamed(tensors, _TRANSFORMERS_TO_TIMM_VIT))
     return spec | {
-        "heads": config["num_attention_heads"],
-        "eps": config["layer_norm_eps"],
+        "heads": config.get("num_attention_heads", 12),  # the defaults are transformers'
+        "eps": config.get("layer_norm_eps", 1e-12 if config["model_type"] == "vit" else 1e-6),
         "antialias": config["model_type"] not in ("vit", "dinov2"),
     }, tensors
 

@@ -8,19 +8,29 @@ from typing import Any, Self
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from vision.backbones.base import Backbone, chosen_strides
 from vision.errors import UserError
+from vision.state_dicts import check_finite
 
 _ANY_SIZE_OPTIONS = ({"dynamic_img_size": True, "dynamic_img_pad": True}, {"strict_img_size": False})  # ViTs, Swins
 _PROBE_SIZE = (64, 96)
 
 
 class TimmBackbone(Backbone):
-    """Batch norm keeps its stored statistics in training: detection batches are too small to estimate them."""
+    """Batch norm keeps its stored statistics in training, as they are better than those of a small batch.
+
+    Random weights come with none, and need `train_batch_norm`.
+    """
 
     def __init__(
-        self, name: str, strides: Sequence[int] | None = None, drop_path: float = 0.0, pretrained: bool = False
+        self,
+        name: str,
+        strides: Sequence[int] | None = None,
+        drop_path: float = 0.0,
+        pretrained: bool = False,
+        train_batch_norm: bool = False,
     ) -> None:
         super().__init__()
         any_size, self._only_size = _size_options(name)
@@ -35,16 +45,23 @@ class TimmBackbone(Backbone):
         last_at_stride = dict(zip(reductions, offered.out_indices, strict=True))
         indices = [last_at_stride[stride] for stride in self.strides]
         self.model = _create(name, pretrained=pretrained, out_indices=indices, **options)
+        if pretrained:
+            check_finite(self.model.state_dict(), f"timm's {name}")
         self.channels = self.model.feature_info.channels()
         self.mean, self.std = self.model.pretrained_cfg["mean"], self.model.pretrained_cfg["std"]
         self._multiple = 4 if any_size and not self.plain else 1  # a Swin takes only whole patches
+        self._train_batch_norm = train_batch_norm
+        if train_batch_norm:
+            for norm in self._batch_norms():
+                norm.register_forward_pre_hook(_pause_for_a_single_value)
+                norm.register_forward_hook(_end_pause)
         self.train()
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        for module in self.modules():
-            if isinstance(module, nn.modules.batchnorm._BatchNorm):
-                module.eval()
+        for norm in self._batch_norms():
+            is_frozen = norm.affine and not norm.weight.requires_grad
+            norm.train(mode and self._train_batch_norm and not is_frozen)
         return self
 
     def set_checkpointing(self, enabled: bool) -> None:
@@ -76,6 +93,21 @@ class TimmBackbone(Backbone):
             sizes = [(-(-height // stride), -(-width // stride)) for stride in self.strides]
             maps = [F.interpolate(level, size, mode="bilinear") for level, size in zip(maps, sizes, strict=True)]
         return maps
+
+    def _batch_norms(self) -> list[_BatchNorm]:
+        return [module for module in self.modules() if isinstance(module, _BatchNorm)]
+
+
+def _pause_for_a_single_value(norm: Any, inputs: tuple[Tensor]) -> None:
+    """One image with a 1x1 map has no variance, so the running statistics serve."""
+    norm.paused = norm.training and inputs[0].numel() == norm.num_features
+    if norm.paused:
+        norm.training = False
+
+
+def _end_pause(norm: Any, *_: object) -> None:
+    if norm.paused:
+        norm.training = True
 
 
 def _size_options(name: str) -> tuple[dict[str, Any], tuple[int, int] | None]:

@@ -29,13 +29,25 @@ _RENAMES: Renames = {
     r"^bbox_predictor\.layers\.2": "head.locate.out",
     r"^bbox_predictor\.layers": "head.locate.hidden",
 }
+_DEFAULTS = {  # transformers' own, for what a config leaves out
+    "backbone": "resnet50",
+    "d_model": 256,
+    "num_queries": 100,
+    "encoder_layers": 6,
+    "decoder_layers": 6,
+    "encoder_attention_heads": 8,
+    "decoder_attention_heads": 8,
+    "decoder_ffn_dim": 2048,
+    "dropout": 0.1,
+}
 
 
 def read_detr(published: Published, config: dict[str, Any]) -> Checkpoint:
+    config = _DEFAULTS | config
     backbone = config.get("backbone_config") or {"backbone": config["backbone"]}
-    require(published, backbone, model_type="timm_backbone", output_stride=None)
+    require(published.source, backbone, model_type="timm_backbone", output_stride=None)
     require(
-        published,
+        published.source,
         config,
         activation_function="relu",
         position_embedding_type="sine",

@@ -7,8 +7,11 @@ from vision.errors import UserError
 from vision.hub import Published
 from vision.structures import Category, Sizing
 
+UNUSED_ROW = "N/A"  # the name of a row that stands for no class
+_LONGEST_SIDE = 8192  # the most that data.max_size takes
 
-def require(published: Published, config: dict[str, Any], **supported: object) -> None:
+
+def require(source: object, config: dict[str, Any], **supported: object) -> None:
     """Refuse settings that would change the network without changing its weights' names or shapes."""
     faults = [
         f"{key} is {config[key]!r}, not {value!r}"
@@ -16,7 +19,7 @@ def require(published: Published, config: dict[str, Any], **supported: object) -
         if config.get(key, value) != value
     ]
     if faults:
-        raise UserError(f"{published.source} is a variant that is not supported: {'; '.join(faults)}. Use another.")
+        raise UserError(f"{source} is a variant that is not supported: {'; '.join(faults)}. Use another.")
 
 
 def categories(config: dict[str, Any], count: int) -> list[Category]:
@@ -28,19 +31,29 @@ def categories(config: dict[str, Any], count: int) -> list[Category]:
 def preprocessing(published: Published, default: Sizing) -> tuple[Sizing, dict[str, Any]]:
     """The sizing, and the mean and std for the backbone's spec. A folder saved without its processor gets defaults."""
     processor = published.settings("preprocessor_config.json", optional=True)
-    require(published, processor, do_normalize=True, do_resize=True, do_rescale=True)
-    size = processor.get("size")
-    if size is None:
-        sides = default.size, default.max_size
-    elif isinstance(size, int):
-        sides = size, processor.get("max_size")
-    elif "shortest_edge" in size:
-        sides = size["shortest_edge"], size["longest_edge"]
-    else:
-        require(published, size, width=size["height"])
-        sides = size["height"], None
+    require(published.source, processor, do_normalize=True, do_resize=True, do_rescale=True)
     normalisation = {
         "mean": processor.get("image_mean", IMAGENET_MEAN),
         "std": processor.get("image_std", IMAGENET_STD),
     }
-    return Sizing(*sides, default.antialias), normalisation
+    if processor.get("size") is None:
+        return default, normalisation
+    return Sizing(*_sides(published.source, processor), default.antialias), normalisation
+
+
+def _sides(source: str, processor: dict[str, Any]) -> tuple[int, int | None]:
+    """Our size and max_size, for each way in which transformers' processors give a size."""
+    size = processor["size"]
+    if isinstance(size, int):
+        size = {"shortest_edge": size, "longest_edge": processor.get("max_size", 1333)}
+    elif isinstance(size, list):
+        size = {"height": size[0], "width": size[1]}
+    if size.get("shortest_edge"):
+        return size["shortest_edge"], size.get("longest_edge") or _LONGEST_SIDE
+    if size.get("longest_edge"):
+        return size["longest_edge"], size["longest_edge"]
+    if size.get("max_height"):
+        short, long = sorted([size["max_height"], size["max_width"]])
+        return short, long
+    require(source, size, width=size["height"])
+    return size["height"], None

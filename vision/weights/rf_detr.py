@@ -5,12 +5,43 @@ from typing import Any
 from vision.backbones.published import transformers_vit
 from vision.config import validated
 from vision.hub import Published
-from vision.state_dicts import Renames, renamed
+from vision.state_dicts import Renames, StateDict, renamed, under
 from vision.structures import Sizing
 from vision.weights.checkpoint import Checkpoint
 from vision.weights.hub_config import categories, preprocessing, require
 
-_VIT = "backbone.0.encoder.encoder."
+VIT = "backbone.0.encoder.encoder."
+_DEFAULTS = {  # transformers' own, for what a config leaves out
+    "c2f_num_blocks": 3,
+    "layer_norm_eps": 1e-5,
+    "d_model": 256,
+    "num_queries": 300,
+    "group_detr": 13,
+    "decoder_layers": 3,
+    "decoder_self_attention_heads": 8,
+    "decoder_cross_attention_heads": 16,
+    "decoder_n_points": 4,
+    "decoder_ffn_dim": 2048,
+    "dropout": 0.1,
+}
+_VIT_DEFAULTS = {"model_type": "rf_detr_dinov2", "num_hidden_layers": 12, "num_windows": 4, "image_size": 224}
+_TRANSFORMERS_TO_ORIGINAL: Renames = {  # transformers saves either its own key names or the authors'
+    r"^model\.": "",
+    r"^backbone\.backbone\.": VIT,
+    r"^backbone\.projector\.layer_norm": "backbone.0.projector.stages.0.1",
+    r"^backbone\.projector\.projector_layer": "backbone.0.projector.stages.0.0",
+    r"\.bottlenecks\.": ".m.",
+    r"\.conv(\d)\.": r".cv\1.",
+    r"^(decoder\.|enc_out)": r"transformer.\1",
+    r"^transformer\.decoder\.layernorm": "transformer.decoder.norm",
+    r"^reference_point_embed": "refpoint_embed",
+    r"\.self_attn_layer_norm": ".norm1",
+    r"\.cross_attn_layer_norm": ".norm2",
+    r"(decoder\.layers\.\d+)\.layer_norm": r"\1.norm3",
+    r"(decoder\.layers\.\d+)\.mlp\.fc": r"\1.linear",
+    r"\.self_attn\.o_proj": ".self_attn.out_proj",
+    r"\.self_attn\.(q|k|v)_proj": r".attention.qkv.\1",
+}
 _RENAMES: Renames = {
     r"^backbone\.0\.projector\.stages\.0\.0\.cv1": "neck.enter",
     r"^backbone\.0\.projector\.stages\.0\.0\.cv2": "neck.leave",
@@ -47,11 +78,24 @@ _RENAMES: Renames = {
 
 
 def read_rf_detr(published: Published, config: dict[str, Any]) -> Checkpoint:
+    vit_config = _VIT_DEFAULTS | config["backbone_config"]
+    config = _DEFAULTS | config | {"backbone_config": vit_config}
+    require(
+        published.source, config, activation_function="silu", decoder_activation_function="relu", num_feature_levels=1
+    )
+    require(published.source, vit_config, apply_layernorm=True)
+    stored = renamed(published.tensors(), _TRANSFORMERS_TO_ORIGINAL)
+    sizing, normalisation = preprocessing(published, Sizing(vit_config["image_size"], antialias=False))
+    return rf_detr_checkpoint(published.source, config, stored, sizing, normalisation)
+
+
+def rf_detr_checkpoint(
+    source: object, config: dict[str, Any], stored: StateDict, sizing: Sizing, normalisation: dict[str, Any]
+) -> Checkpoint:
+    """`config` is in transformers' terms, and `stored` has the authors' key names. `normalisation` may be empty."""
     vit_config = config["backbone_config"]
-    require(published, config, activation_function="silu", decoder_activation_function="relu", num_feature_levels=1)
-    require(published, vit_config, apply_layernorm=True)
-    stored = {key.removeprefix("model."): tensor for key, tensor in published.tensors().items()}
-    vit = {key.removeprefix(_VIT): stored.pop(key) for key in list(stored) if key.startswith(_VIT)}
+    vit = under(VIT, stored)
+    stored = {key: tensor for key, tensor in stored.items() if not key.startswith(VIT)}
     spec, vit = transformers_vit(vit_config, vit)
     tensors = renamed(stored, _RENAMES) | {f"backbone.{key}": tensor for key, tensor in vit.items()}
     for table in ("head.query_content", "head.query_moves"):
@@ -59,7 +103,6 @@ def read_rf_detr(published: Published, config: dict[str, Any]) -> Checkpoint:
 
     # Stage n is the output of block n - 1, and yet it is block n that attends globally.
     stages = vit_config.get("out_indices") or [int(name.removeprefix("stage")) for name in vit_config["out_features"]]
-    sizing, normalisation = preprocessing(published, Sizing(vit_config["image_size"], antialias=False))
     spec |= {
         "depth": max(stages),
         "windows": vit_config["num_windows"],
@@ -87,7 +130,7 @@ def read_rf_detr(published: Published, config: dict[str, Any]) -> Checkpoint:
         "model.head.refine": False,
     }
     return Checkpoint(
-        validated(settings, published.source).model,
+        validated(settings, source).model,
         spec,
         categories(config, len(tensors["head.classify.bias"])),
         sizing,

@@ -1,16 +1,19 @@
-"""Start a run from a checkpoint whose classes and queries may differ from the run's."""
+"""Start a run from a checkpoint whose classes, queries and cameras may differ from the run's."""
 
 import re
 from collections.abc import Sequence
 
 import torch
 
-from vision.config import Config, validated
+from vision.backbones.create import body_prefix
+from vision.config import Config, ModelConfig, validated
 from vision.config.files import flattened
 from vision.detr.detector import Detector
 from vision.errors import UserError, listing
-from vision.structures import Category
+from vision.state_dicts import StateDict
+from vision.structures import Category, Sizing
 from vision.weights.checkpoint import Checkpoint
+from vision.weights.hub_config import UNUSED_ROW
 
 # These say how the checkpoint was trained, not what it is, so a new run does not take them over.
 _OF_THE_RUN = {f"model.backbone.{key}" for key in ("pretrained", "freeze", "drop_path", "checkpointing")}
@@ -18,6 +21,8 @@ _MAY_CHANGE = _OF_THE_RUN | {f"model.head.{key}" for key in ("queries", "groups"
 _FUSION = {"model.fusion.name", "model.fusion.shared"}
 _MAY_CHANGE |= _FUSION | {"model.cameras", "model.frame"}
 _BODY = re.compile(r"^backbone\.(?!align\.|fuse\.)(colour\.|thermal\.)?")
+_BY_ROLE = re.compile(r"(backbone\.(?:align|fuse\.\d+)\.describe\.)([01])")  # 0 is the frame's camera, 1 the other
+_TOWARDS_THE_OTHER = re.compile(r"backbone\.fuse\.\d+\.(gate|offsets)\.")
 _CLASS_ROWS = re.compile(r"head\.(.*\.)?classify\.|head\.denoiser\.labels\.")
 
 
@@ -41,23 +46,28 @@ def inherit_settings(config: Config, checkpoint: Checkpoint) -> Config:
     if "data.size" not in given:
         stored |= {f"data.{key}": getattr(checkpoint.sizing, key) for key in ("size", "max_size")}
     stored |= {"data.antialias": checkpoint.sizing.antialias, "data.levels": checkpoint.cameras.levels}
-    left_out = _OF_THE_RUN if given.get("model.cameras", "both") == "both" else _OF_THE_RUN | _FUSION
+    left_out = set(_OF_THE_RUN)
+    if given.get("model.cameras", "both") != "both":
+        left_out |= _FUSION
     return validated({key: value for key, value in stored.items() if key not in left_out} | given, config.init)
 
 
 def transfer(checkpoint: Checkpoint, detector: Detector, config: Config, categories: Sequence[Category]) -> list[str]:
     """Copy into `detector` every weight of the checkpoint that it can use. Returns an account of what those were."""
-    old_row = {category.name.casefold(): row for row, category in enumerate(checkpoint.categories)}
-    rows = {row: old_row[c.name.casefold()] for row, c in enumerate(categories) if c.name.casefold() in old_row}
+    rows = _matching_rows(categories, checkpoint.categories)
     no_object = {-1: -1} if config.model.head.name == "classic" else {}
     groups = getattr(checkpoint.config.head, "groups", 1)
+    tensors = checkpoint.tensors
+    if _changes_frame(checkpoint.config, config.model):
+        tensors = _for_the_other_frame(tensors)
+    bodies = {camera: body_prefix(tensors, camera) for camera in ("visible", "thermal")}
 
     for key, tensor in detector.state_dict().items():
+        is_thermal = config.model.cameras == "thermal" or key.startswith("backbone.thermal.")
+        source = _BODY.sub(bodies["thermal" if is_thermal else "visible"], key)
         # Extra query groups start as copies of the trained ones.
-        source = re.sub(r"(?<=proposers\.)\d+", lambda group: str(int(group[0]) % groups), key)
-        # Each camera's backbone starts from its own, or else from the only one.
-        sources = source, _BODY.sub("backbone.colour.", source), _BODY.sub("backbone.", source)
-        if (old := next((checkpoint.tensors[one] for one in sources if one in checkpoint.tensors), None)) is None:
+        source = re.sub(r"(?<=proposers\.)\d+", lambda group: str(int(group[0]) % groups), source)
+        if (old := tensors.get(source)) is None:
             continue
         if _CLASS_ROWS.match(key):
             for row, previous in (rows | no_object).items():
@@ -67,24 +77,86 @@ def transfer(checkpoint: Checkpoint, detector: Detector, config: Config, categor
             tensor[..., : old.shape[-2], :] = old[..., : tensor.shape[-2], :]
         else:
             tensor.copy_(old)
-    return _account(checkpoint, config, [c.name for c in categories], set(rows))
+    return [
+        f"Loaded the backbone, neck and {config.model.head.name} head of {config.init}.",
+        _account_of_size(checkpoint.sizing, config.sizing()),
+        *_account_of_cameras(checkpoint.config, config.model),
+        *_account_of_classes(checkpoint.categories, categories, rows),
+        *_account_of_queries(checkpoint.config, config.model),
+    ]
 
 
-def _account(checkpoint: Checkpoint, config: Config, names: list[str], kept: set[int]) -> list[str]:
-    lines = [f"Loaded the backbone, neck and {config.model.head.name} head of {config.init}."]
-    aligns = [model.cameras == "both" and model.fusion.name != "add" for model in (checkpoint.config, config.model)]
-    if aligns[0] != aligns[1]:
-        lines.append(f"Alignment and fusion {'start fresh' if aligns[1] else 'are left out'}.")
-    for keeps, words in ((True, "keep their trained rows"), (False, "start fresh")):
-        if chosen := [name for row, name in enumerate(names) if (row in kept) == keeps]:
-            lines.append(f"Classes that {words}: {listing(chosen, 20)}.")
-    for key, more in (
-        ("queries", "start fresh"),
-        ("groups", "are copies"),
-        ("denoising", "share its label embeddings, if any"),
-    ):
-        before, now = (getattr(head, key, None) for head in (checkpoint.config.head, config.model.head))
+def _matching_rows(new: Sequence[Category], old: Sequence[Category]) -> dict[int, int]:
+    """The old row of each new class that has one: of the same name, or else of that name in another letter case."""
+    exact = {category.name: row for row, category in enumerate(old)}
+    folded = {name.casefold(): row for name, row in exact.items()}
+    return {
+        row: exact.get(category.name, folded[category.name.casefold()])
+        for row, category in enumerate(new)
+        if category.name.casefold() in folded
+    }
+
+
+def _aligns(model: ModelConfig) -> bool:
+    return model.cameras == "both" and model.fusion.name != "add"
+
+
+def _changes_frame(old: ModelConfig, new: ModelConfig) -> bool:
+    return _aligns(old) and _aligns(new) and old.frame != new.frame
+
+
+def _for_the_other_frame(tensors: StateDict) -> StateDict:
+    """Alignment and fusion know the cameras as reference and other. When those trade places, so must their weights."""
+    result = {}
+    for key, tensor in tensors.items():
+        key = _BY_ROLE.sub(lambda match: f"{match[1]}{1 - int(match[2])}", key)
+        # The gate's logit is the other camera's share, and the offsets lead to that camera.
+        result[key] = -tensor if _TOWARDS_THE_OTHER.match(key) else tensor
+    return result
+
+
+def _account_of_size(old: Sizing, new: Sizing) -> str:
+    def words(sizing: Sizing) -> str:
+        if sizing.max_size is None:
+            return f"{sizing.size} px square"
+        return f"{sizing.size} px on the short side and at most {sizing.max_size} on the long one"
+
+    if words(old) == words(new):
+        return f"The input size is the checkpoint's: {words(new)}."
+    return f"The input size is {words(new)}, as the config sets it. The checkpoint's is {words(old)}."
+
+
+def _account_of_cameras(old: ModelConfig, new: ModelConfig) -> list[str]:
+    lines = []
+    if not old.fusion.shared and new.cameras != "both":
+        lines.append(f"Of the checkpoint's two backbones, the {new.cameras} camera's is kept.")
+    elif not old.fusion.shared and new.fusion.shared:
+        lines.append("The shared backbone starts from the visible camera's. The thermal camera's is left out.")
+    elif old.cameras not in ("both", new.cameras):
+        lines.append(f"The checkpoint was trained on the {old.cameras} camera alone.")
+    if _aligns(old) != _aligns(new):
+        lines.append(f"Alignment and fusion {'start fresh' if _aligns(new) else 'are left out'}.")
+    if _changes_frame(old, new):
+        lines.append(f"model.frame goes from {old.frame} to {new.frame}: each camera keeps its weights in the fusion.")
+    return lines
+
+
+def _account_of_classes(old: Sequence[Category], new: Sequence[Category], rows: dict[int, int]) -> list[str]:
+    dropped = [category.name for row, category in enumerate(old) if row not in rows.values()]
+    fates = {
+        "keep their trained rows": [new[row].name for row in rows],
+        "start fresh": [category.name for row, category in enumerate(new) if row not in rows],
+        "are dropped, because the data lacks them": [name for name in dropped if name != UNUSED_ROW],
+    }
+    return [f"Classes that {fate}: {listing(names, 20)}." for fate, names in fates.items() if names]
+
+
+def _account_of_queries(old: ModelConfig, new: ModelConfig) -> list[str]:
+    lines = []
+    additions = {"queries": "start fresh", "groups": "are copies", "denoising": "share its label embeddings, if any"}
+    for key, addition in additions.items():
+        before, now = getattr(old.head, key, None), getattr(new.head, key, None)
         if before is not None and now is not None and before != now:
-            fate = f"the new ones {more}" if now > before else "the rest are left out"
+            fate = f"the new ones {addition}" if now > before else "the rest are left out"
             lines.append(f"model.head.{key} goes from {before} to {now}: {fate}.")
     return lines
