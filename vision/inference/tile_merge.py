@@ -150,7 +150,7 @@ def _find_pieces(objects: _Boxes, windows: np.ndarray) -> dict[int, int]:
 
     A sliver, or the corner of a round object, looks too unlike the object to be its twin, and may get another class.
     """
-    owner_of = {}
+    owner_of: dict[int, int] = {}
     for view, window in enumerate(windows):
         crosses = (objects.corners - window) * _OUTWARDS > 0  # [N, 4 sides]
         piece_rows = np.flatnonzero((objects.views == view) & objects.cut.any(1))
