@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -98,6 +99,20 @@ def test_a_resampled_ap_is_that_of_the_resampled_images(seed, cap):
     expected = [coco_metrics(one, CATEGORIES, its, cap)["AP"] for one, its in ((split, results), (again, found))]
     aps = Matches.of(split, results, cap).weighted_ap(np.stack([np.ones(4, int), np.bincount(drawn, minlength=4)]))
     np.testing.assert_allclose(aps, np.array(expected, float), atol=1e-9)
+
+
+@given(st.integers(0, 2**31), st.sampled_from([3, 100]))
+def test_sparse_matching_equals_both_engines(seed, cap):
+    split = random_split(rng := np.random.default_rng(seed), [12, 0, 20], crowds=0.3)
+    boxes = (split.boxes / 20).round() * 20 + [0, 0, 20, 20]  # on a grid, so that overlaps tie
+    split = replace(split, boxes=boxes, difficult=split.ignored & (rng.random(32) < 0.5))
+    results = noisy(split, rng, 90)
+    results = replace(results, boxes=(results.boxes / 10).round() * 10, scores=results.scores.round(1))
+    runs = [coco_metrics(split, CATEGORIES, results, cap, engine) for engine in ("pycocotools", "hotcoco")]
+    with patch("vision.evaluation.coco._MOST_PAIRS", -1):
+        runs.append(coco_metrics(split, CATEGORIES, results, cap))
+    expected, *others = ({**run.pop("per_class"), **run} for run in runs)
+    assert others == [pytest.approx(expected, abs=1e-9)] * 2
 
 
 def test_the_interval_narrows_with_more_images():

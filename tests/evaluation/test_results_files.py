@@ -2,28 +2,14 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import vision
-
-
-@pytest.fixture
-def score(tmp_path):
-    """Scores rows against `boxes`, a list of (image id, class id, box), with no image on disk."""
-
-    def run(boxes, rows, **options):
-        labels = {
-            "images": [{"id": key, "file_name": f"x/{key}.jpg"} for key in dict.fromkeys(box[0] for box in boxes)],
-            "categories": [{"id": key, "name": f"class {key}"} for key in {box[1] for box in boxes}],
-            "annotations": [{"id": 0, "image_id": image, "category_id": key, "bbox": box} for image, key, box in boxes],
-        }
-        (tmp_path / "labels.json").write_text(json.dumps(labels))
-        (tmp_path / "results.json").write_text(rows if isinstance(rows, str) else json.dumps(rows))
-        return vision.evaluate_results(tmp_path / "results.json", tmp_path / "labels.json", **options)
-
-    return run
+from vision.data.dataset import open_dataset
 
 
 def fed_back(boxes):
@@ -46,6 +32,135 @@ def test_any_cap(score, engine):
     capped = {cap: score(boxes, fed_back(boxes), max_detections=cap, engine=engine) for cap in (5, 100, 300)}
     assert [one["AP"] for one in capped.values()] == pytest.approx([4 / 101, 67 / 101, 1])
     assert (capped[300]["AR100"], capped[300]["AR300"], capped[5]["AR10"]) == pytest.approx((2 / 3, 1, 1 / 30))
+
+
+@pytest.mark.parametrize(("count", "cap"), [(1, 100), (93, 100), (250, 1000)])
+def test_the_default_cap_follows_the_most_crowded_image(score, count, cap, tmp_path):
+    boxes = [(1, 1, [10 * index, 0, 8, 8]) for index in range(count)]
+    assert score(boxes, fed_back(boxes), out=tmp_path / "out")["AP"] == pytest.approx(1)
+    assert json.loads((tmp_path / "out/metrics.json").read_text())["about"]["cap"] == cap
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
+def test_twenty_thousand_objects_in_one_image_take_little_memory(score, tmp_path):
+    boxes = [(1, 1, [4 * (index % 141), 4 * (index // 141), 14, 14]) for index in range(20_000)]  # all overlapping
+    duplicates = [row | {"score": 0.1} for row in fed_back(boxes)]
+    assert score(boxes, fed_back(boxes) + duplicates)["AP"] == pytest.approx(1)
+    script = "import vision.cli\ntry: vision.cli.main()\nfinally: print(open('/proc/self/status').read())"
+    words = ["evaluate", "--results", "results.json", "--data", "labels.json", "--protocol", "kaist"]
+    printed = subprocess.check_output([sys.executable, "-c", script, *words], cwd=tmp_path, text=True)
+    assert "AP 1.000" in printed and (tmp_path / "runs/evaluate/report.html").exists()
+    assert int(printed.split("VmHWM:")[1].split()[0]) < 500_000  # kB
+
+
+@pytest.mark.parametrize("engine", ["hotcoco", "pycocotools"])
+def test_a_difficult_box_forgives_by_iou(engine, tmp_path):
+    objects = "".join(
+        f"<object><name>cat</name><difficult>{difficult}</difficult><bndbox><xmin>{left + 1}</xmin><ymin>1</ymin>"
+        f"<xmax>{left + 100}</xmax><ymax>100</ymax></bndbox></object>"
+        for left, difficult in ((0, 0), (100, 1))
+    )
+    Image.new("RGB", (200, 100)).save(tmp_path / "a.jpg")
+    (tmp_path / "a.xml").write_text(f"<annotation><filename>a.jpg</filename>{objects}</annotation>")
+    (category,) = open_dataset(tmp_path).categories
+
+    def ap(*boxes):
+        rows = [{"file_name": "a.jpg", "category_id": category.id, "bbox": box, "score": 0.9} for box in boxes]
+        rows.append(rows[0] | {"bbox": [0, 0, 100, 100], "score": 0.5})
+        (tmp_path / "found.json").write_text(json.dumps(rows))
+        return vision.evaluate_results(tmp_path / "found.json", tmp_path, engine=engine)["AP50"]
+
+    assert ap([100, 0, 100, 100], [100, 0, 90, 100], [110, 0, 90, 100]) == pytest.approx(1)
+    assert ap([120, 20, 10, 10]) == pytest.approx(0.5)
+
+
+def scattered(images=12, seed=0):
+    """Three objects in each image, one of each class."""
+    rng = np.random.default_rng(seed)
+    return [
+        (image, key, [*rng.integers(100, 900, 2).tolist(), *rng.integers(30, 60, 2).tolist()])
+        for image in range(images)
+        for key in range(3)
+    ]
+
+
+def test_names_decide_over_ids(score, capsys):
+    boxes = scattered()
+    rows = [
+        row | {"file_name": f"{image}.jpg", "image_id": 11 - image, "name": f"class {key}", "category_id": 2 - key}
+        for row, (image, key, _) in zip(fed_back(boxes), boxes, strict=True)
+    ]
+    assert score(boxes, [*rows, rows[0] | {"name": "kite"}])["AP"] == pytest.approx(1)
+    printed = capsys.readouterr().out
+    assert "other ids to 0.jpg" in printed and "labels lack: kite" in printed
+    with pytest.raises(vision.UserError, match=r"labels lack: other\.jpg"):
+        score(boxes, [rows[0] | {"file_name": "other.jpg"}])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda image, key, box: (image, (key + 1) % 3, box), r"class ids.*1 \(class 1\) lies on 0"),
+        (lambda image, key, box: (image, [0, 2, 1][key], box), r"class ids.*1 \(class 1\) lies on 2"),
+        (lambda image, key, box: (min(image + 1, 11), key, box), "previous image"),
+        (lambda image, key, box: (max(image - 1, 0), key, box), "next image"),
+        (lambda image, key, box: (image, key, [*box[:2], box[0] + box[2], box[1] + box[3]]), "as corners"),
+        (lambda image, key, box: (image, key, [box[0] + box[2] / 2, box[1] + box[3] / 2, *box[2:]]), "centres"),
+        (lambda image, key, box: (image, key, [value / 1000 for value in box]), "fractions"),
+    ],
+)
+def test_results_that_mean_something_else_are_refused(score, change, message):
+    boxes = scattered()
+    with pytest.raises(vision.UserError, match=f"results.json.*{message}"):
+        score(boxes, fed_back([change(*box) for box in boxes]))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_bad_model_is_scored(score, seed):
+    boxes, rng = scattered(), np.random.default_rng(seed)
+    guessed_classes = [(image, int(rng.integers(3)), box) for image, _, box in boxes]
+    one_class = [(image, 1, box) for image, _, box in boxes]
+    loose = [(image, key, (box + rng.normal(0, 15, 4)).tolist()) for image, key, box in boxes]
+    for found in (guessed_classes, one_class, loose, scattered(seed=seed + 1)):
+        assert score(boxes, fed_back(found))["AP"] < 0.4
+
+
+@pytest.mark.parametrize(("labels", "threshold", "words"), [("val", 0.375, "tuned for"), ("test", 0.4, "not tuned")])
+def test_a_threshold_is_never_tuned_on_a_test_split(score, labels, threshold, words, tmp_path):
+    score(BOXES, fed_back(BOXES), f"{labels}.json", out=tmp_path / "out")
+    page = (tmp_path / "out/report.html").read_text()
+    assert f"score {threshold:.3f} or more" in page and words in page
+
+
+def test_json_results_number_kaists_frames_from_zero(tmp_path):
+    frames, rows = [f"set06_V000_I{20 * number + 19:05}" for number in range(2252)], []
+    Image.new("RGB", (64, 96)).save(tmp_path / "frame.jpg")
+    for folder in ("images", "annotations"):
+        (tmp_path / "kaist" / folder).mkdir(parents=True)
+    for number, frame in enumerate(frames):
+        (tmp_path / f"kaist/images/{frame}.jpg").hardlink_to(tmp_path / "frame.jpg")
+        person = "person 10 10 30 60 0" if number % 751 == 0 else ""
+        (tmp_path / f"kaist/annotations/{frame}.txt").write_text(f"% bbGt version=3\n{person}")
+        if person:
+            rows.append({"image_id": number, "category_id": 1, "bbox": [10, 10, 30, 60], "score": 0.9})
+    (tmp_path / "found.json").write_text(json.dumps(rows))
+    metrics = vision.evaluate_results(tmp_path / "found.json", tmp_path / "kaist")
+    assert (metrics["AP"], metrics["MR"]) == pytest.approx((1, 0))
+
+
+def test_a_config_brings_its_encoding(tmp_path):
+    Image.new("RGB", (64, 64)).save(tmp_path / "a.jpg")
+    box = {"image_id": 1, "category_id": 1, "bbox": [5, 5, 20, 20]}
+    labels = {
+        "images": [{"id": 1, "file_name": "a.jpg"}],
+        "categories": [{"id": 1, "name": "纸箱"}],
+        "annotations": [box],
+    }
+    (tmp_path / "labels.json").write_text(json.dumps(labels, ensure_ascii=False), "gbk")
+    (tmp_path / "mine.yaml").write_text(f"data: {{path: '{tmp_path / 'labels.json'}', encoding: gbk}}")
+    (tmp_path / "found.json").write_text(json.dumps([box | {"name": "纸箱", "score": 1}], ensure_ascii=False), "utf-8")
+    metrics = vision.evaluate_results(tmp_path / "found.json", tmp_path / "mine.yaml")
+    assert metrics["per_class"] == {"纸箱": pytest.approx(1)}
 
 
 def test_loosely_written_results(score):

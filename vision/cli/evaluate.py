@@ -1,12 +1,14 @@
+import os
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 import vision
 from vision.cli.options import MODEL_HELP, Device, Out, Precision, Tile
 from vision.errors import UserError
-from vision.folders import existing, output_folder
+from vision.folders import claimed_output, existing
 
 
 def evaluate(
@@ -15,7 +17,9 @@ def evaluate(
     ],
     model: Annotated[str | None, Argument(help=MODEL_HELP)] = None,
     results: Annotated[Path | None, Option(help="Score this file of detections instead of a model.")] = None,
-    split: Annotated[str | None, Option(help="The split to score.", show_default="val")] = None,
+    split: Annotated[
+        str | None, Option(help="train, val, test or all.", show_default="val, or the images held out in training")
+    ] = None,
     out: Out = None,
     shift: Annotated[float, Option(help="Move the camera that the boxes are not drawn on by these pixels.")] = 0,
     drop: Annotated[str | None, Option(help="Blank a camera: visible or thermal.")] = None,
@@ -23,7 +27,9 @@ def evaluate(
     protocol: Annotated[
         str | None, Option(help="coco, or kaist to add the miss rate.", show_default="by the data")
     ] = None,
-    max_detections: Annotated[int, Option(help="The most that count, for each class and image.")] = 100,
+    max_detections: Annotated[
+        int | None, Option(help="The most that count, for each class and image.", show_default="by the data")
+    ] = None,
     engine: Annotated[str, Option(help="hotcoco, or the slower pycocotools.")] = "hotcoco",
     report: Annotated[bool, Option(help="Write report.html.")] = True,
     device: Device = "auto",
@@ -35,25 +41,28 @@ def evaluate(
     if results and (shift or drop or tile):
         raise UserError("--shift, --drop and --tile change what a model sees, so they do not apply to --results.")
 
+    if results and os.environ.get("RANK", "0") != "0":  # under torchrun, one rank scores a file
+        return
+
     from vision.console import say
+    from vision.evaluation.scoring import Scoring, score_results
     from vision.evaluation.summary import summary
 
     alone = existing(data).is_file() and (results or not _is_labels(data))  # then its folder is no dataset's
-    folder = output_folder(out, "evaluate", beside=None if alone else data)
-    options: dict[str, Any] = {
-        "protocol": protocol,
-        "max_detections": max_detections,
-        "engine": engine,
-        "report": report,
-    }
-    if results:
-        metrics = vision.evaluate_results(results, data, split, folder, **options)
-    else:
-        from vision.team import join_team
+    output = claimed_output(out, "evaluate", beside=None if alone else data)
+    scoring = Scoring(protocol, max_detections, engine, report)
+    with ExitStack() as stack:
+        if results:
+            folder = stack.enter_context(output)
+            metrics, about = score_results(results, data, split, folder, scoring)
+        else:
+            from vision.inference.evaluate import score_model
+            from vision.team import join_team
 
-        loaded, options["team"] = vision.load(str(model), device, precision), join_team()
-        metrics = vision.evaluate(loaded, data, split, folder, shift=shift, drop=drop, tile=tile, **options)
-    say(f"{summary(metrics)}\nThe files are in {folder}.")
+            loaded, team = vision.load(str(model), device, precision), join_team()
+            folder = team.from_leader(lambda: stack.enter_context(output))
+            metrics, about = score_model(loaded, data, split, folder, scoring, team, shift=shift, drop=drop, tile=tile)
+    say(f"{summary(metrics, about)}\nThe files are in {folder}.")
 
 
 def _is_labels(file: Path) -> bool:

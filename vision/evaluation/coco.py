@@ -10,7 +10,9 @@ import hotcoco
 import numpy as np
 
 from vision.data.records import Split
+from vision.evaluation.overlap import close_pairs
 from vision.evaluation.results import Results, corners_to_xywh
+from vision.evaluation.sparse import IOUS, groups, sparse_curves
 from vision.structures import Category
 
 Metrics = dict[str, Any]  # numbers from 0 to 1, or None where undefined, and `per_class`
@@ -18,10 +20,12 @@ Metrics = dict[str, Any]  # numbers from 0 to 1, or None where undefined, and `p
 USUAL_CAP = 100  # detections of one class in one image
 _MOST_OBJECTS_IN_COCO = 93
 _DETECTIONS_PER_OBJECT = 4  # room for the false alarms and duplicates that outrank a model's last hits
+_MOST_PAIRS = 5_000_000  # of a detection and an object of its class and image; hotcoco takes 16 bytes for each
+_OF_NO_SIZE = 1e11  # an area beyond all of COCO's ranges
 
 
 def detection_cap(split: Split) -> int:
-    """The most detections of one class that count in an image: COCO's 100, unless an image is more crowded than its."""
+    """The most detections of one class that count in an image: 100, unless an image is more crowded than COCO's."""
     is_object = ~split.ignored | split.difficult
     most = int(np.bincount(split.owners()[is_object]).max(initial=0))
     if most <= _MOST_OBJECTS_IN_COCO:
@@ -47,44 +51,19 @@ def coco_metrics(
 
 def mean_of(runs: Sequence[Metrics]) -> Metrics:
     """For several evaluations of one split, in which the same numbers are undefined."""
-    return {
-        name: mean_of([run[name] for run in runs])
-        if isinstance(first, dict)
-        else None
-        if first is None
-        else float(np.mean([run[name] for run in runs]))
-        for name, first in runs[0].items()
-    }
-
-
-def evaluator_for(split: Split, classes: int, results: Results, engine: str = "hotcoco") -> Any:
-    """A COCOeval. The ids of its classes, boxes and detections are their indices plus 1. Those must be finite."""
-    # Fresh ids, since the files' own may be 0 or repeated. They keep their order, which breaks ties between scores.
-    image_ids = split.image_ids.argsort(kind="stable").argsort() + 1
-    images = [
-        {"id": i, "width": w, "height": h} for i, (w, h) in zip(image_ids.tolist(), split.sizes.tolist(), strict=True)
-    ]
-    categories = [{"id": label, "name": str(label)} for label in range(1, classes + 1)]
-    truth = image_ids[split.owners()], split.labels + 1, corners_to_xywh(split.boxes)
-    found = np.column_stack(
-        [image_ids[results.images], corners_to_xywh(results.boxes), results.scores, results.labels + 1]
-    )
-    if engine == "pycocotools":
-        return _pycocotools(images, categories, [*truth, split.areas, split.ignored], found)
-    labels = hotcoco.COCO.from_arrays(images, categories, *truth, area=split.areas, iscrowd=split.ignored)
-    return hotcoco.COCOeval(labels, labels.load_res(found), "bbox")
+    means: Metrics = {}
+    for name, first in runs[0].items():
+        values = [run[name] for run in runs]
+        if isinstance(first, dict):
+            means[name] = mean_of(values)
+        else:
+            means[name] = None if first is None else float(np.mean(values))
+    return means
 
 
 def _twelve(split: Split, categories: Sequence[Category], results: Results, cap: int, engine: str) -> Metrics:
     caps = sorted({min(usual, cap) for usual in (1, 10, USUAL_CAP, cap)})
-    with redirect_stdout(io.StringIO()):  # pycocotools narrates
-        evaluator = evaluator_for(split, len(categories), results.finite(), engine)
-        evaluator.params.maxDets = caps
-        evaluator.evaluate()
-        evaluator.accumulate()
-    curves = evaluator.eval
-    precision = np.asarray(curves["precision"])[..., -1]  # [IoU, recall, class, size] at the cap
-    recall = np.asarray(curves["recall"])  # [IoU, class, size, cap]
+    precision, recall = _curves(split, len(categories), results.finite(), caps, engine)
     return {
         "AP": _mean(precision[..., 0]),
         "AP50": _mean(precision[0, ..., 0]),
@@ -94,6 +73,55 @@ def _twelve(split: Split, categories: Sequence[Category], results: Results, cap:
         **{f"AR{size}": _mean(recall[:, :, index, -1]) for index, size in enumerate("sml", 1)},
         "per_class": {category.name: _mean(precision[:, :, label, 0]) for label, category in enumerate(categories)},
     }
+
+
+def _curves(
+    split: Split, classes: int, results: Results, caps: list[int], engine: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """Precision [IoU, recall, class, size] at the last cap, and recall [IoU, class, size, cap]; -1 where undefined."""
+    found_groups, truth_groups = groups(split, results)
+    # The engines forgive by IoU only a box that is outside the size range, and only once. So a difficult box is given
+    # to them as one such box for each detection that it might forgive.
+    difficult = np.flatnonzero(split.difficult)
+    _, near, _ = close_pairs(results.boxes, found_groups, split.boxes[difficult], truth_groups[difficult], IOUS[0])
+    rows = np.sort(np.concatenate([np.flatnonzero(~split.difficult), difficult[near]]))
+
+    if engine == "hotcoco" and _pairs(found_groups, truth_groups[rows]) > _MOST_PAIRS:
+        return sparse_curves(split, classes, results, caps)
+    with redirect_stdout(io.StringIO()):  # pycocotools narrates
+        evaluator = _evaluator(split, rows, classes, results, engine)
+        evaluator.params.maxDets = caps
+        evaluator.evaluate()
+        evaluator.accumulate()
+    curves = evaluator.eval
+    return np.asarray(curves["precision"])[..., -1], np.asarray(curves["recall"])
+
+
+def _pairs(found_groups: np.ndarray, truth_groups: np.ndarray) -> int:
+    group, objects = np.unique(truth_groups, return_counts=True)
+    found = np.sort(found_groups)
+    detections = found.searchsorted(group, "right") - found.searchsorted(group, "left")
+    return int(objects @ detections)
+
+
+def _evaluator(split: Split, rows: np.ndarray, classes: int, results: Results, engine: str) -> Any:
+    """A COCOeval of these rows of the split's boxes."""
+    # Fresh ids, since the files' own may be 0 or repeated. They keep their order, which breaks ties between scores.
+    image_ids = split.image_ids.argsort(kind="stable").argsort() + 1
+    images = [
+        {"id": i, "width": w, "height": h} for i, (w, h) in zip(image_ids.tolist(), split.sizes.tolist(), strict=True)
+    ]
+    categories = [{"id": label, "name": str(label)} for label in range(1, classes + 1)]
+    truth = image_ids[split.owners()[rows]], split.labels[rows] + 1, corners_to_xywh(split.boxes[rows])
+    areas = np.where(split.difficult, _OF_NO_SIZE, split.areas)[rows]
+    crowds = (split.ignored & ~split.difficult)[rows]
+    found = np.column_stack(
+        [image_ids[results.images], corners_to_xywh(results.boxes), results.scores, results.labels + 1]
+    )
+    if engine == "pycocotools":
+        return _pycocotools(images, categories, [*truth, areas, crowds], found)
+    labels = hotcoco.COCO.from_arrays(images, categories, *truth, area=areas, iscrowd=crowds)
+    return hotcoco.COCOeval(labels, labels.load_res(found), "bbox")
 
 
 def _pycocotools(images: list[Any], categories: list[Any], truth: list[np.ndarray], found: np.ndarray) -> Any:

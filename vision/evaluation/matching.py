@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
+from functools import cached_property
 
 import numpy as np
 
 from vision.data.records import Split
-from vision.evaluation.coco import detection_cap, evaluator_for
+from vision.evaluation.coco import detection_cap
 from vision.evaluation.results import Results
+from vision.evaluation.sparse import RECALLS, Candidates, interpolated, ranked
 
-_RECALLS = np.linspace(0, 1, 101)
 _RESAMPLES = 200
-_MOST_AT_ONCE = 20_000_000  # resamples times detections of one class, to bound the memory
+_MOST_AT_ONCE = 2_000_000  # resamples times the detections or objects of one class, to bound the memory
 
 
 @dataclass(frozen=True)
@@ -23,34 +23,17 @@ class Matches:
 
     @classmethod
     def of(cls, split: Split, results: Results, cap: int | None = None) -> "Matches":
-        cap = cap or detection_cap(split)
-        results = results.finite()
-        results = results[np.lexsort((split.image_ids[results.images], -results.scores))]
-        classes = 1 + max(split.labels.max(initial=0), results.labels.max(initial=0))
-        pairs = results.images * classes + results.labels
-        order = pairs.argsort(kind="stable")
-        results = results[np.sort(order[np.arange(len(order)) - np.searchsorted(pairs[order], pairs[order]) < cap])]
+        """`cap` is by default `detection_cap(split)`."""
+        results, _ = ranked(split, results.finite(), cap or detection_cap(split))
+        return cls(split, results, Candidates.of(split, results).match(split.ignored))
 
-        # A detection cannot match in an image that lacks its class, and those are most.
-        rows = np.flatnonzero(
-            np.isin(results.images * classes + results.labels, split.owners() * classes + split.labels)
-        )
-        evaluator = evaluator_for(split, classes, results[rows])
-        evaluator.params.maxDets, evaluator.params.areaRng, evaluator.params.areaRngLbl = [cap], [[0, 1e10]], ["all"]
-        evaluator.evaluate()
-        objects = np.full((len(evaluator.params.iouThrs), len(results)), -1)
-        if groups := [group for group in evaluator.evalImgs if group and len(group["dtIds"])]:
-            ids = np.fromiter(chain.from_iterable(group["dtIds"] for group in groups), np.int64)
-            objects[:, rows[ids - 1]] = np.concatenate([group["dtMatches"] for group in groups], 1) - 1
-        return cls(split, results, objects)
-
-    @property
+    @cached_property
     def hits(self) -> np.ndarray:
         return np.append(~self.split.ignored, False)[self.objects]
 
-    @property
+    @cached_property
     def ignored(self) -> np.ndarray:
-        """Those in a crowd count neither way."""
+        """Those in a crowd or on a difficult object count neither way."""
         return np.append(self.split.ignored, False)[self.objects]
 
     def best_threshold(self) -> float | None:
@@ -71,7 +54,8 @@ class Matches:
         """The middle 95% of the APs of sets of images that are drawn from the split with replacement."""
         count = len(self.split)
         draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
-        runs = 1 + _RESAMPLES * np.bincount(self.results.labels).max(initial=0) // _MOST_AT_ONCE
+        most = max(np.bincount(labels).max(initial=0) for labels in (self.results.labels, self.split.labels))
+        runs = 1 + _RESAMPLES * most // _MOST_AT_ONCE
         aps = np.concatenate(
             [self.weighted_ap(some) for some in np.array_split(draws.astype(np.int32), min(runs, _RESAMPLES))]
         )
@@ -97,23 +81,12 @@ class Matches:
             # Precision matters only at hits, so the others are summed up once, for all IoUs.
             matched = (self.objects[:, rows] >= 0).any(0)
             if not matched.any():
-                yield label, objects > 0, np.zeros((1, len(weights), len(_RECALLS)))
+                yield label, objects > 0, np.zeros((1, len(weights), len(RECALLS)))
                 continue
             counts = weights[:, images[rows]]
             seen, counts, rows = counts.cumsum(1, np.int32)[:, matched], counts[:, matched], rows[matched]
             curves = [
-                _interpolated((counts * hit).cumsum(1), seen - (counts * crowd).cumsum(1), objects)
+                interpolated((counts * hit).cumsum(1), seen - (counts * crowd).cumsum(1), objects)
                 for hit, crowd in zip(hits[:, rows], ignored[:, rows], strict=True)
             ]
             yield label, objects > 0, np.stack(curves)
-
-
-def _interpolated(hits: np.ndarray, seen: np.ndarray, objects: np.ndarray) -> np.ndarray:
-    """From running counts [R, N], the best precision at or past each of the recalls."""
-    precision = np.pad(hits / np.maximum(seen, 1), ((0, 0), (0, 1)))
-    best = np.maximum.accumulate(precision[:, ::-1], 1)[:, ::-1]
-    objects, rows = np.maximum(objects, 1)[:, None], np.arange(len(hits))[:, None]
-    needed = (_RECALLS * objects).astype(np.int64)
-    needed += needed / objects < _RECALLS  # the fewest hits that reach each recall, rounded as pycocotools rounds
-    apart = rows * (objects.max() + 1)  # so that one search serves all rows
-    return best[rows, (hits + apart).ravel().searchsorted(needed + apart) - rows * hits.shape[1]]

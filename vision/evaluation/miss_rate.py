@@ -1,10 +1,12 @@
 """KAIST's log-average miss rate, in its "reasonable" setting."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from vision.data.records import Split
-from vision.evaluation.overlap import overlaps
 from vision.evaluation.results import Results
+from vision.evaluation.sparse import Candidates
 
 _LEAST_HEIGHT = 55
 _MARGIN = 5  # pixels from the image's edge
@@ -20,25 +22,16 @@ def miss_rates(split: Split, label: int, results: Results) -> dict[str, float | 
     counted = (split.labels == label) & inside & tall & ~split.ignored & ~split.occluded
 
     results = results.best_first()
-    hit, dropped = np.zeros((2, len(results)), bool)
-    for image, rows in enumerate(results.by_image(len(split))):
-        own = split.rows(image)
-        hit[rows], dropped[rows] = _match(results.boxes[rows], boxes[own], counted[own])
+    # Every box that does not count is a region to ignore, whatever its class.
+    regions = replace(split, labels=np.full_like(split.labels, label), ignored=~counted)
+    (matched,) = Candidates.of(regions, results).match(~counted, np.array([_LEAST_OVERLAP]))
+    hit = np.append(counted, False)[matched]
+    dropped = (matched >= 0) & ~hit
 
     rates = {}
     for name, images in (("MR", np.ones(len(split), bool)), *((f"MR_{t}", split.times == t) for t in ("day", "night"))):
         rates[name] = _log_average(hit[images[results.images] & ~dropped], counted[images[owners]].sum(), images.sum())
     return rates
-
-
-def _match(found: np.ndarray, truth: np.ndarray, counted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which of an image's detections, best first, hit a counted box; and which of the others lie in an ignored one."""
-    overlap, hit, free = overlaps(found, truth, crowd=~counted), np.zeros(len(found), bool), counted.copy()
-    for row in np.flatnonzero((overlap[:, counted] >= _LEAST_OVERLAP).any(1)):
-        best = (overlap[row] * free).argmax()
-        if free[best] and overlap[row, best] >= _LEAST_OVERLAP:
-            hit[row], free[best] = True, False
-    return hit, ~hit & (overlap[:, ~counted] >= _LEAST_OVERLAP).any(1)
 
 
 def _log_average(hit: np.ndarray, objects: int, images: int) -> float | None:

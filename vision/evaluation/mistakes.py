@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from vision.evaluation.matching import Matches
-from vision.evaluation.overlap import overlaps
+from vision.evaluation.overlap import close_pairs, closest
 from vision.evaluation.results import Results
 
 KINDS = {
@@ -30,26 +30,20 @@ class Mistakes:
         split, shown = matches.split, (matches.results.scores >= threshold) & ~matches.ignored[0]
         results, objects = matches.results[shown], matches.objects[0, shown]
         kinds = np.where(objects >= 0, "correct", "background")
-        for image, rows in enumerate(results.by_image(len(split))):
-            wrong, truth = rows[objects[rows] < 0], np.arange(split.starts[image], split.starts[image + 1])
-            truth = truth[~split.ignored[truth]]
-            if not (len(wrong) and len(truth)):
-                continue
-            overlap = overlaps(results.boxes[wrong], split.boxes[truth])
-            same = overlap * (results.labels[wrong, None] == split.labels[truth])
-            for kind, among, least in (
-                ("location", same, _NEAR),
-                ("class", overlap - same, _ON),
-                ("duplicate", same, _ON),
-            ):
-                fits = among.max(1) >= least  # a later kind overrides an earlier one
-                kinds[wrong[fits]], objects[wrong[fits]] = kind, truth[among.argmax(1)[fits]]
+        wrong, counted = np.flatnonzero(objects < 0), np.flatnonzero(~split.ignored)
+        rows, columns, overlap = close_pairs(
+            results.boxes[wrong], results.images[wrong], split.boxes[counted], split.owners()[counted], _NEAR
+        )
+        rows, columns = wrong[rows], counted[columns]
+        same, on = results.labels[rows] == split.labels[columns], overlap >= _ON
+        for kind, fits in (("location", same), ("class", ~same & on), ("duplicate", same & on)):  # the last one wins
+            best = np.flatnonzero(fits)[closest(rows[fits], overlap[fits])]
+            kinds[rows[best]], objects[rows[best]] = kind, columns[best]
         return cls(results, kinds, objects, ~split.ignored & ~np.isin(np.arange(len(split.boxes)), objects))
 
     def counts(self) -> dict[str, int]:
-        return {kind: int((self.kinds == kind).sum()) for kind in ("correct", *KINDS)} | {
-            "missed": int(self.missed.sum())
-        }
+        counts = {kind: int((self.kinds == kind).sum()) for kind in ("correct", *KINDS)}
+        return counts | {"missed": int(self.missed.sum())}
 
     def confusion(self, labels: np.ndarray, classes: int) -> np.ndarray:
         """[true class, found class], with a last row for detections on no object and a last column for no detection."""

@@ -2,10 +2,66 @@
 
 import numpy as np
 
+_PAIRS_AT_ONCE = 200_000
+
 
 def overlaps(found: np.ndarray, truth: np.ndarray, crowd: np.ndarray | bool = False) -> np.ndarray:
     """[N, M] IoU of x1, y1, x2, y2 boxes. Against a `crowd`, it is the share of the detection that lies in it."""
-    a, b = found.T[:, :, None], truth.T[:, None]
+    return _overlap(found.T[:, :, None], truth.T[:, None], crowd)
+
+
+def close_pairs(
+    found: np.ndarray,
+    found_groups: np.ndarray,
+    truth: np.ndarray,
+    truth_groups: np.ndarray,
+    least: float,
+    crowd: bool = False,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The entries of `overlaps` that reach `least`, found without ever holding the whole table.
+
+    Args:
+        found: [N, 4] detections.
+        found_groups: [N] whole numbers, such as images. Only boxes of one group are compared.
+        truth: [M, 4] labelled boxes.
+        truth_groups: [M] likewise.
+        least: The smallest overlap, above 0.
+        crowd: Whether all of `truth` are crowds.
+
+    Returns:
+        For each pair, its row in `found`, its row in `truth` and its overlap.
+    """
+    # Complex numbers sort by their real part first, so one search finds a range of left edges within a group.
+    keys = truth_groups + 1j * truth[:, 0]
+    order = keys.argsort()
+    candidates = np.flatnonzero(np.isin(found_groups, truth_groups))
+    groups, left, right = found_groups[candidates], found[candidates, 0], found[candidates, 2]
+    # Two boxes with an IoU of `least` together span no more than either's width over `least`.
+    leftmost = truth[:, 0].min(initial=0) if crowd else right - (right - left) / least - 1
+    first = keys[order].searchsorted(groups + 1j * leftmost)
+    counts = (keys[order].searchsorted(groups + 1j * right) - first).clip(0)
+
+    parts = []
+    cuts = np.flatnonzero(np.diff(counts.cumsum() // _PAIRS_AT_ONCE)) + 1
+    for chunk in np.split(np.arange(len(candidates)), cuts):
+        sizes = counts[chunk]
+        offsets = np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)
+        rows, columns = np.repeat(candidates[chunk], sizes), order[np.repeat(first[chunk], sizes) + offsets]
+        overlap = _overlap(found.take(rows, 0).T, truth.take(columns, 0).T, crowd)
+        close = overlap >= least
+        parts.append((rows[close], columns[close], overlap[close]))
+    rows, columns, overlap = map(np.concatenate, zip(*parts, strict=True))
+    return rows, columns, overlap
+
+
+def closest(rows: np.ndarray, overlap: np.ndarray) -> np.ndarray:
+    """Of some `close_pairs`, the index of each detection's best."""
+    order = np.lexsort((-overlap, rows))
+    return order[np.unique(rows[order], return_index=True)[1]]
+
+
+def _overlap(a: np.ndarray, b: np.ndarray, crowd: np.ndarray | bool) -> np.ndarray:
+    """Of boxes [4, ...] that broadcast."""
     shared = (np.minimum(a[2], b[2]) - np.maximum(a[0], b[0])).clip(0)
     shared *= (np.minimum(a[3], b[3]) - np.maximum(a[1], b[1])).clip(0)
     own, theirs = (a[2] - a[0]) * (a[3] - a[1]), (b[2] - b[0]) * (b[3] - b[1])

@@ -86,10 +86,9 @@ def write_report(
 
 def _confusion(matrix: np.ndarray, names: list[str]) -> dict[str, Any]:
     """Of many classes, those that are mixed up most."""
-    used, between = (
-        np.flatnonzero((matrix.sum(0) + matrix.sum(1))[:-1]),
-        matrix[:-1, :-1] * ~np.eye(len(names), dtype=bool),
-    )
+    used = np.flatnonzero((matrix.sum(0) + matrix.sum(1))[:-1])
+    between = matrix[:-1, :-1].copy()
+    np.fill_diagonal(between, 0)
     mixed = (between.sum(0) + between.sum(1))[used]
     shown = np.sort(used[np.argsort(-mixed, kind="stable")[:_CONFUSED_CLASSES]]).tolist()
     rows = [*shown, len(names)]

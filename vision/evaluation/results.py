@@ -33,10 +33,6 @@ class Results:
     def best_first(self) -> "Results":
         return self[np.lexsort((self.images, -self.scores))]
 
-    def by_image(self, images: int) -> list[np.ndarray]:
-        """The rows of each image, in their present order."""
-        return np.split(self.images.argsort(kind="stable"), np.bincount(self.images, minlength=images).cumsum()[:-1])
-
     def on_images(self, chosen: np.ndarray) -> "Results":
         """Those on the images of a mask, numbered as in `Split.subset`."""
         kept = self[chosen[self.images]]

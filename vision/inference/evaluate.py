@@ -1,6 +1,7 @@
 """Score a model on a dataset."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,13 +13,14 @@ from vision.data.misalign import CHANNELS, moved, other_camera, placement
 from vision.data.records import Split
 from vision.data.scenes import Scene, read_scene
 from vision.errors import UserError, listing
-from vision.evaluation.coco import USUAL_CAP, Metrics, mean_of
+from vision.evaluation.coco import Metrics, mean_of
 from vision.evaluation.report import write_report
 from vision.evaluation.results import Results
 from vision.evaluation.results_file import write_results
-from vision.evaluation.scoring import Scoring, open_split
-from vision.evaluation.summary import write_metrics
-from vision.folders import output_folder
+from vision.evaluation.scoring import OUTPUTS, Scoring, claimed_if_given, measure
+from vision.evaluation.selection import Selection, open_split, unseen
+from vision.evaluation.summary import About, write_metrics
+from vision.folders import keep_earlier
 from vision.inference.model import Model, load
 from vision.structures import Category
 from vision.team import Team
@@ -38,30 +40,73 @@ def evaluate(
     drop: str | None = None,
     tile: int | None = None,
     protocol: str | None = None,
-    max_detections: int = USUAL_CAP,
+    max_detections: int | None = None,
     engine: str = "hotcoco",
     report: bool = True,
     team: Team | None = None,
 ) -> Metrics:
-    """Metrics on `split`, by default the validation split. With `out`, write them, the detections and the report.
+    """Score a model, by default only on images that it was not trained on.
 
-    For pairs, `drop` blanks a camera, and `shift` moves the one that the boxes are not drawn on by so many pixels.
+    Args:
+        model: A loaded model, or what `load` takes.
+        data: A dataset, or a config that names one.
+        split: By default the validation split or, without one, the images that training held out. "train" and "all"
+            score trained images too.
+        out: A folder for metrics.json, results.json and the report. An earlier evaluation in it is moved aside.
+        shift: For pairs, move the camera that the boxes are not drawn on by so many pixels.
+        drop: For pairs, blank the "visible" or the "thermal" camera.
+        tile: Detect in overlapping tiles of this side.
+        protocol: "coco", or "kaist" to add the miss rate. By default "kaist" for data in KAIST's own format.
+        max_detections: The most that count for each class and image. By default it follows the most crowded image.
+        engine: "hotcoco" or "pycocotools".
+        report: Whether `out` gets report.html.
+        team: The ranks that share the images.
     """
-    scoring, folder = Scoring(protocol, max_detections, engine), out and output_folder(out, "evaluate")
-    model, team = model if isinstance(model, Model) else load(model), team or Team()
+    scoring, team = Scoring(protocol, max_detections, engine, report), team or Team()
+    with ExitStack() as stack:
+        folder = team.from_leader(lambda: stack.enter_context(claimed_if_given(out)))
+        model = model if isinstance(model, Model) else load(model)
+        return score_model(model, data, split, folder, scoring, team, shift=shift, drop=drop, tile=tile)[0]
+
+
+def score_model(
+    model: Model,
+    data: str | Path,
+    split: str | None,
+    folder: Path | None,
+    scoring: Scoring,
+    team: Team,
+    *,
+    shift: float,
+    drop: str | None,
+    tile: int | None,
+) -> tuple[Metrics, About]:
+    """`evaluate`, into a folder that the leader has already claimed."""
     changes = _changes(model, shift, drop)
-    dataset, chosen = team.from_leader(partial(open_split, data, split, model.cameras))
+    selection = team.from_leader(partial(_select, model, data, split))
+    dataset, chosen = selection.dataset, selection.split
     _compare_classes(model, dataset.categories, chosen)
+    about = replace(
+        scoring.about(data, selection),
+        model=model.source,
+        threshold=model.threshold,
+        threshold_from="default" if model.is_published else "model",
+        tile=tile,
+        shift=shift or None,
+        drop=drop,
+        precision=model.hardware.precision,
+    )
 
     runs = [detect_split(model, chosen, dataset.categories, team, change, tile) for change in changes]
-    metrics = mean_of([scoring.metrics(dataset, chosen, results) for results in runs])
+    metrics = mean_of([measure(dataset, chosen, results, about) for results in runs])
     if folder and team.leads:
-        write_metrics(folder, metrics)
-        write_results(folder / "results.json", runs[0], chosen, dataset.categories)
-        if report and len(chosen.boxes):
-            write_report(folder, chosen, dataset.categories, runs[0], metrics, levels=model.cameras.levels)
+        keep_earlier(folder, OUTPUTS)
+        write_metrics(folder, metrics, about)
+        write_results(folder / "results.json", runs[0], chosen, dataset.categories, selection.whole)
+        if scoring.report and len(chosen.boxes):
+            write_report(folder, chosen, dataset.categories, runs[0], metrics, about, levels=model.cameras.levels)
     team.finish()
-    return metrics
+    return metrics, about
 
 
 def detect_split(
@@ -88,6 +133,12 @@ def detect_split(
     return Results.joined(team.gathered(Results.joined(parts)))
 
 
+def _select(model: Model, data: str | Path, split: str | None) -> Selection:
+    if model.is_published or model.source is None:
+        return open_split(data, split, model.cameras)
+    return unseen(open_split(data, split, model.cameras, held_out=True), split, model.split, model.source)
+
+
 def _changes(model: Model, shift: float, drop: str | None) -> list[Change]:
     if (shift or drop) and model.cameras.use != "both":
         raise UserError(
@@ -105,7 +156,8 @@ def _changes(model: Model, shift: float, drop: str | None) -> list[Change]:
             pixels[..., CHANNELS[drop]] = 0
         return replace(scene, pixels=pixels)
 
-    return [partial(changed, direction) for direction in _DIRECTIONS[: None if shift else 1]]
+    directions = _DIRECTIONS if shift else _DIRECTIONS[:1]
+    return [partial(changed, direction) for direction in directions]
 
 
 def _compare_classes(model: Model, categories: Sequence[Category], split: Split) -> None:

@@ -1,0 +1,143 @@
+"""Which images are scored: the split that was asked for, less those that the model was trained on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from vision.console import say
+from vision.data.dataset import VAL_OR_ONLY, open_annotations, open_dataset
+from vision.data.formats.tree import UNSPLIT, split_named
+from vision.data.records import Dataset, Split
+from vision.data.splits import _without_test_images
+from vision.errors import UserError, listing
+from vision.folders import existing
+from vision.structures import Cameras, SplitRecord
+
+HELD_OUT = "held-out"  # the name of what is left of unsplit data without a model's training images
+
+
+@dataclass(frozen=True)
+class Selection:
+    dataset: Dataset
+    name: str
+    whole: Split  # as the labels have it
+    split: Split  # the images of it that are scored
+
+    @property
+    def is_for_training(self) -> bool:
+        return self.name in (UNSPLIT, "train")
+
+    def narrowed(self, split: Split) -> "Selection":
+        """With only these images of it."""
+        if len(split) == len(self.split):
+            return self
+        return replace(self, name=HELD_OUT if self.is_for_training else self.name, split=split)
+
+
+def open_split(
+    data: str | Path, split: str | None, cameras: Cameras | None = None, held_out: bool = False
+) -> Selection:
+    """Open a split with its images, and say what was repaired.
+
+    Args:
+        data: A dataset, or a config that names one.
+        split: Its name, or "all" for every split. By default the validation split, or the only one that there is.
+        cameras: Those of the model, if there is one.
+        held_out: Whether the caller will leave out the training images. Then what training draws on may stand in for
+            a missing validation split.
+    """
+    from vision.config import is_config, load_config  # pydantic is slow to import
+
+    layout = None
+    if is_config(existing(data)):
+        config = load_config(data)
+        data, layout = config.data_path(data), config.layout()
+        cameras = replace(cameras, pairing=config.data.pairing or cameras.pairing) if cameras else config.cameras()
+    open_splits = partial(open_dataset, data, cameras=cameras, layout=layout)
+    if split == UNSPLIT:
+        dataset = open_splits()
+    elif held_out and _is_validation(split):
+        dataset = _first_that_opens(
+            partial(open_splits, splits=[split or VAL_OR_ONLY]), partial(open_splits, splits=["val", "train"])
+        )
+    else:
+        dataset = open_splits(splits=[split or VAL_OR_ONLY])
+    selection = _select(dataset)
+    is_allowed = split in (None, UNSPLIT) or split_named(split) == "train" or (held_out and _is_validation(split))
+    if selection.name == UNSPLIT and not is_allowed:
+        raise UserError(f"{data} is not split, so it has no '{split}' split. Use --split all to score all of it.")
+    return selection
+
+
+def open_labels(file: Path, split: str | None, held_out: bool = False) -> Selection:
+    """As `open_split`, for a COCO file exactly as stated and without its images."""
+    names = [split]
+    if split == UNSPLIT or (held_out and _is_validation(split)):
+        names.append(None)
+    return _select(_first_that_opens(*(partial(open_annotations, file, name) for name in names)))
+
+
+def unseen(selection: Selection, asked: str | None, record: SplitRecord | None, model: str) -> Selection:
+    """Leave out the images that one of our models was trained on, unless the split `asked` for is train or all."""
+    if asked and (asked == UNSPLIT or split_named(asked) == "train"):
+        return selection
+    split, name = selection.split, selection.name
+    knowingly = "--split train or --split all" if name == "train" else "--split all"
+    if record is None:
+        if selection.is_for_training:
+            raise UserError(
+                f"{model} does not record which images it was trained on, and {selection.dataset.root} has no "
+                f"validation split. Give data that has one, or use {knowingly} to score every image, trained on or not."
+            )
+        return selection
+    trained = np.isin(split.digests, record.trained)
+    if trained.all():
+        raise UserError(
+            f"{model} was trained on every image of the '{name}' split, so its score there would be too high. "
+            f"Give other images, or use {knowingly} to score these even so."
+        )
+    if trained.any():
+        names = listing((split.path(index).name for index in np.flatnonzero(trained).tolist()), 3)
+        say(f"{trained.sum():,} of the {len(split):,} images are left out, as the model was trained on them: {names}.")
+    split = split.subset(np.flatnonzero(~trained))
+    if name == "train":  # what training left out for being in the test split too was not held out either
+        split, _ = _without_test_images(split, selection.dataset)
+    return selection.narrowed(split)
+
+
+def _is_validation(split: str | None) -> bool:
+    return not split or split_named(split) == "val"
+
+
+def _first_that_opens(*openers: Callable[[], Dataset]) -> Dataset:
+    """If none does, the first one's error is raised."""
+    errors = []
+    for opener in openers:
+        try:
+            return opener()
+        except UserError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _select(dataset: Dataset) -> Selection:
+    """All that was opened, as one split."""
+    for note in dataset.notes:
+        say(note)
+    # An unlabelled split beside others would only add false alarms.
+    splits = {name: split for name, split in dataset.splits.items() if len(split.boxes)} or dataset.splits
+    parts = list(splits.values())
+    whole = parts[0] if len(parts) == 1 else _joined(parts)
+    return Selection(dataset, "+".join(splits), whole, whole)
+
+
+def _joined(parts: list[Split]) -> Split:
+    columns = {field.name: np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Split)}
+    counts = np.concatenate([np.diff(part.starts) for part in parts])
+    columns["starts"] = np.append(0, counts.cumsum())
+    if len(np.unique(columns["image_ids"])) < len(counts):
+        columns["image_ids"] = np.arange(1, len(counts) + 1)
+    return Split(**columns)
