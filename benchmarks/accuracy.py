@@ -13,6 +13,7 @@ import torch
 import vision
 from benchmarks import peers
 from benchmarks.timing import data_folder
+from vision.allocator import freed_memory_kept
 from vision.config import load_config
 from vision.data.augment import Augmentation
 from vision.data.dataset import open_dataset
@@ -38,6 +39,7 @@ def train_ours(name: str, data: Path, settings: dict) -> float:
         return vision.train(config, data, out, overrides=settings | changes).metrics["AP"]
 
 
+@freed_memory_kept()
 def train_peer(name: str, data: Path, settings: dict) -> float:
     """With our loader and our schedule of rates. Flips are the only augmentation."""
     started, config, hardware = time.monotonic(), load_config("detr_swin", settings), Hardware.choose("cpu")

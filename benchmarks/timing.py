@@ -8,6 +8,8 @@ from pathlib import Path
 
 import torch
 
+from vision.allocator import freed_memory_kept
+
 
 def data_folder() -> Path:
     if "VIPER_DATA" not in os.environ:
@@ -15,6 +17,7 @@ def data_folder() -> Path:
     return Path(os.environ["VIPER_DATA"])
 
 
+@freed_memory_kept()
 def race(rivals: dict[str, Callable[[], object]], rounds: int = 9) -> dict[str, float]:
     """Median milliseconds for each, after two warm-up rounds."""
     times: dict[str, list[float]] = {name: [] for name in rivals}

@@ -84,7 +84,7 @@ def loss_share() -> float:
 
 
 def main() -> None:
-    hardware = Hardware.choose("cpu")  # here, so that the peer's own process keeps the default allocator
+    hardware = Hardware.choose("cpu")
     makers = {
         "viper": partial(our_step, hardware, DEFORMABLE_DETR, batch(448)),
         "transformers": partial(peer_step, hardware, batch(448), "DeformableDetr", 448),

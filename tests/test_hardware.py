@@ -8,6 +8,7 @@ import torch
 
 import vision
 from vision import hardware
+from vision.allocator import freed_memory_kept
 from vision.hardware import Hardware
 
 V100, GTX_1080, RTX_4090, H100, FUTURE = (7, 0), (6, 1), (8, 9), (9, 0), (13, 0)
@@ -108,5 +109,6 @@ def test_only_a_call_for_it_changes_the_allocator(monkeypatch):
     monkeypatch.setattr("platform.libc_ver", lambda: ("glibc", "2.36"))
     Hardware.choose("cpu")
     library().mallopt.assert_not_called()
-    hardware.keep_freed_memory()
-    library().mallopt.assert_called()
+    with freed_memory_kept():
+        library().mallopt.assert_any_call(-4, 0)
+    library().mallopt.assert_called_with(-1, 64 << 20)

@@ -1,9 +1,7 @@
 """Choose the device and the precision from the machine."""
 
-import ctypes
 import functools
 import os
-import platform
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -64,17 +62,6 @@ class Hardware:
         if self.device.type == "mps":
             return f"Apple's GPU (mps) in {self.precision}"
         return f"{torch.get_num_threads()} CPU threads in {self.precision}"
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from returning large tensors to the system, only to fault their pages in again on the next step.
-
-    It speeds up work on a CPU, but holds for the whole process and for good, so it is for programs to call.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4  # from malloc.h
-        ctypes.CDLL(None).mallopt(mmap_max, 0)
-        ctypes.CDLL(None).mallopt(trim_threshold, -1)
 
 
 def _best_device(precision: str) -> torch.device:

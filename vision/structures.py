@@ -37,7 +37,8 @@ class Targets:
     def map(self, change: Callable[[Tensor], Tensor]) -> Targets:
         """The same with `change` applied to each tensor."""
         tensors = {name: value for name, value in vars(self).items() if name != "counts" and value is not None}
-        return replace(self, **{name: change(tensor) for name, tensor in tensors.items()})
+        changed: dict[str, Any] = {name: change(tensor) for name, tensor in tensors.items()}
+        return replace(self, **changed)
 
 
 @dataclass

@@ -26,7 +26,7 @@ def test_with_no_data_it_trains_on_a_synthetic_sample(tiny, tmp_path):
 def test_evaluate(cli, trained, blocks, tmp_path):
     code, printed = cli("evaluate", trained.best, "--data", blocks, "--precision", "fp32")
     assert code == 0 and f"AP {trained.metrics['AP']:.3f}" in printed
-    assert json.loads((tmp_path / "runs/evaluate/metrics.json").read_text()) == trained.metrics
+    assert json.loads((tmp_path / "runs/evaluate/metrics.json").read_text()).items() > trained.metrics.items()
 
 
 def test_predict_keeps_equal_names_apart_and_leaves_its_inputs_alone(cli, trained, blocks, tmp_path):

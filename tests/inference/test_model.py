@@ -111,7 +111,7 @@ def test_pycocotools_confirms_the_written_results(model, blocks, tmp_path):
     oracle = COCOeval(truth, truth.loadRes(str(tmp_path / "results.json")), "bbox")
     oracle.evaluate(), oracle.accumulate(), oracle.summarize()
     assert metrics["AP"] == pytest.approx(oracle.stats[0], abs=1e-9) and metrics["APl"] is None
-    assert json.loads((tmp_path / "metrics.json").read_text()) == metrics
+    assert json.loads((tmp_path / "metrics.json").read_text()).items() > metrics.items()
 
 
 def test_classes_are_matched_by_name_and_unknown_ones_are_named(model, make_blocks, capsys):

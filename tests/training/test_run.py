@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -8,6 +9,7 @@ from safetensors.torch import load_file
 
 import vision
 from vision.config import load_config
+from vision.evaluation.results import Results
 
 
 def records(run, kind):
@@ -29,7 +31,16 @@ def test_the_run_folder_is_complete(trained):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     assert load_config(trained.folder / "config.yaml").train.epochs == 25
-    assert json.loads((trained.folder / "metrics.json").read_text()) == trained.metrics
+    about = (written := json.loads((trained.folder / "metrics.json").read_text())).pop("about")
+    assert written == trained.metrics and (about["model"], about["split"], about["cap"]) == (
+        str(trained.best),
+        "val",
+        100,
+    )
+    assert (
+        about["threshold"] == vision.load(trained.best).threshold
+        and len(json.loads((trained.folder / "split.json").read_text())["val"]) == about["images"]
+    )
     assert all(Image.open(trained.folder / name).width > 500 for name in ("curves.png", "predictions.jpg"))
     assert {"train/loss", "val/AP"} <= set(
         EventAccumulator(str(trained.folder / "tensorboard")).Reload().Tags()["tensors"]
@@ -104,3 +115,21 @@ def test_a_tiny_model_learns_on_the_shipped_defaults(blocks, tiny_swin, tmp_path
     config = load_config(run.folder / "config.yaml")
     assert (config.model.backbone.freeze, config.augment.start_size, config.train.precision) == (2, 0.6, "auto")
     assert run.metrics["AP50"] > 0.9
+
+
+@pytest.mark.parametrize(("given", "counts_all"), [(None, True), (2, False)])
+def test_validation_counts_every_object_of_a_crowded_image(make_blocks, tiny, tmp_path, monkeypatch, given, counts_all):
+    data = make_blocks({1: "red"}, train=2, val=1)
+    content = json.loads((labels := data / "val/_annotations.coco.json").read_text())
+    boxes = [[index % 30 * 3, index // 30 * 3, 2, 2] for index in range(250)]
+    labels.write_text(
+        json.dumps(content | {"annotations": [{"image_id": 100, "category_id": 1, "bbox": box} for box in boxes]})
+    )
+
+    def perfect(model, split, *_):
+        return Results(split.owners(), split.labels, split.boxes, np.linspace(0.9, 0.5, len(split.boxes)))
+
+    monkeypatch.setattr("vision.training.run.detect_split", perfect)
+    run = vision.train("detr_swin", data, tmp_path, overrides=tiny | ({"train.max_detections": given} if given else {}))
+    assert run.metrics["AP"] == pytest.approx(1 if counts_all else 1 / 101)
+    assert (vision.load(run.best).threshold < 0.5) == counts_all

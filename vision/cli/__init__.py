@@ -14,6 +14,7 @@ from vision.cli.evaluate import evaluate
 from vision.cli.export import export
 from vision.cli.predict import predict
 from vision.cli.train import train
+from vision.console import console
 from vision.errors import UserError
 
 _COMMANDS: dict[str, Callable[..., None]] = {
@@ -43,7 +44,7 @@ def main(command: str | None = None) -> None:
     )
     for name in [command] if command else _COMMANDS:
         app.command(name, cls=_Command)(_COMMANDS[name])
-    log, handler = logging.getLogger("vision"), logging.StreamHandler(sys.stdout)
+    log, handler = logging.getLogger("vision"), logging.StreamHandler(console.file)
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:

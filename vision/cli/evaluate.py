@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import vision
+from vision.allocator import freed_memory_kept
 from vision.cli.options import MODEL_HELP, Device, Out, Precision, Tile
 from vision.errors import UserError
 from vision.folders import claimed_output, existing
@@ -59,6 +60,7 @@ def evaluate(
             from vision.inference.evaluate import score_model
             from vision.team import join_team
 
+            stack.enter_context(freed_memory_kept())
             loaded, team = vision.load(str(model), device, precision), join_team()
             folder = team.from_leader(lambda: stack.enter_context(output))
             metrics, about = score_model(loaded, data, split, folder, scoring, team, shift=shift, drop=drop, tile=tile)

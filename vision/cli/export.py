@@ -5,6 +5,7 @@ from typer import Option
 
 import vision
 from vision.cli.options import ModelSource
+from vision.console import say
 
 
 def export(
@@ -21,4 +22,4 @@ def export(
 ) -> None:
     """Export a model to ONNX, and check it against PyTorch."""
     difference = vision.export(model, out, image_size)
-    print(f"Wrote {out}. At batch sizes 1 and 3, ONNX Runtime differs from PyTorch by a median of {difference:.1e}.")
+    say(f"Wrote {out}. At batch sizes 1 and 3, ONNX Runtime differs from PyTorch by a median of {difference:.1e}.")

@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import vision
+from vision.allocator import freed_memory_kept
 from vision.cli.options import Device, ModelSource, Out, Precision, Tile
 from vision.errors import UserError
 from vision.folders import claimed_output
@@ -37,7 +38,7 @@ def predict(
     if tile and attention:
         raise UserError("--attention shows one pass over a whole image, so it does not go with --tile.")
     found = find_sources(sources)
-    with _unwinding_on_sigterm(), claimed_output(out, "predict") as folder:
+    with _unwinding_on_sigterm(), freed_memory_kept(), claimed_output(out, "predict") as folder:
         loaded = vision.load(model, device, precision)
         if thermal:
             loaded.check_takes_thermal()

@@ -25,7 +25,11 @@ def is_config(path: Path) -> bool:
     """Tells one of our configs from a dataset's data.yaml."""
     if not (path.is_file() and path.suffix.lower() in (".yaml", ".yml")):
         return False
-    return any(str(key).partition(".")[0] in ("base", "data") for key in read_yaml(path))
+    try:
+        keys = read_yaml(path)
+    except UserError:  # a data.yaml need not be UTF-8, and the dataset's reader says what is wrong with any file
+        return False
+    return any(str(key).partition(".")[0] in ("base", "data") for key in keys)
 
 
 def parse_overrides(words: Iterable[str]) -> Settings:

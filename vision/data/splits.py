@@ -33,7 +33,7 @@ def training_splits(dataset: Dataset, holdout: float, earlier: SplitRecord | Non
         earlier: the record of the model that the run starts from. What that was trained on is never validated on.
     """
     earlier, name = earlier or _NO_RECORD, _pool_name(dataset)
-    pool, notes = _without_test_images(dataset.splits[name], dataset)
+    pool, notes = without_test_images(dataset.splits[name], dataset)
     val = dataset.splits.get("val") if name == "train" else None
 
     if val is not None and not (with_objects(pool) & ~np.isin(pool.digests, val.digests)).any():
@@ -86,7 +86,8 @@ def _pool_name(dataset: Dataset) -> str:
     return name
 
 
-def _without_test_images(pool: Split, dataset: Dataset) -> tuple[Split, list[str]]:
+def without_test_images(pool: Split, dataset: Dataset) -> tuple[Split, list[str]]:
+    """`pool` less the images that are in the dataset's test split too, and notes."""
     if not dataset.test_files:
         return pool, []
     # Only a file of the same length can be a copy, so few have to be read.
@@ -113,7 +114,7 @@ def _held_out(
             "or they are all copies of one. Add a validation split, or other images."
         )
     notes.append(f"There is no validation split, so {val.sum()} of the {len(pool)} images are held out.")
-    gap = [pool.path(index).name for index in np.flatnonzero(~train & ~val)]
+    gap = [pool.path(index).name for index in np.flatnonzero(~train & ~val).tolist()]
     notes += tally("Video frames left out of training as they are next to held-out ones", gap)
     return pool.subset(np.flatnonzero(train)), pool.subset(np.flatnonzero(val))
 
@@ -131,5 +132,5 @@ def _unseen(val: Split, earlier: SplitRecord, notes: list[str]) -> Split:
 def _without(split: Split, unwanted: np.ndarray, reason: str, notes: list[str]) -> Split:
     if not unwanted.any():
         return split
-    notes += tally(reason, [split.path(index).name for index in np.flatnonzero(unwanted)])
+    notes += tally(reason, [split.path(index).name for index in np.flatnonzero(unwanted).tolist()])
     return split.subset(np.flatnonzero(~unwanted))

@@ -39,7 +39,7 @@ def write_report(
     categories: Sequence[Category],
     results: Results,
     metrics: Metrics,
-    about: About | None = None,
+    about: About,
     *,
     levels: Levels | None = None,
     near: Path | None = None,
@@ -51,11 +51,9 @@ def write_report(
     `levels` scale 16-bit images. `near` is the label file's folder, for a split whose images were not looked for.
     `curves` is a PNG to include. `matches` saves matching the results again.
     """
-    matches = matches or Matches.of(split, results, about.cap if about else None)
+    matches = matches or Matches.of(split, results, about.cap)
     names = [category.name for category in categories]
-    if about is None:
-        threshold, origin = matches.best_threshold() or USUAL_THRESHOLD, "tuned"
-    elif about.threshold is None:
+    if about.threshold is None:
         threshold, origin = USUAL_THRESHOLD, "default"
     else:
         threshold, origin = about.threshold, about.threshold_from or "default"
@@ -71,7 +69,7 @@ def write_report(
         metrics={name: value for name, value in metrics.items() if name != "per_class"},
         interval=matches.ap_interval(),
         images=len(split),
-        about=asdict(about) if about else {},
+        about=asdict(about),
         classes=sorted(classes, key=lambda one: one["ap"]),
         threshold=threshold,
         threshold_origin=_THRESHOLD_ORIGINS[origin],

@@ -11,7 +11,7 @@ from vision.console import say
 from vision.data.dataset import VAL_OR_ONLY, open_annotations, open_dataset
 from vision.data.formats.tree import UNSPLIT, split_named
 from vision.data.records import Dataset, Split
-from vision.data.splits import _without_test_images
+from vision.data.splits import without_test_images
 from vision.errors import UserError, listing
 from vision.folders import existing
 from vision.structures import Cameras, SplitRecord
@@ -104,7 +104,7 @@ def unseen(selection: Selection, asked: str | None, record: SplitRecord | None, 
         say(f"{trained.sum():,} of the {len(split):,} images are left out, as the model was trained on them: {names}.")
     split = split.subset(np.flatnonzero(~trained))
     if name == "train":  # what training left out for being in the test split too was not held out either
-        split, _ = _without_test_images(split, selection.dataset)
+        split, _ = without_test_images(split, selection.dataset)
     return selection.narrowed(split)
 
 

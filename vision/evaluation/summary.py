@@ -33,7 +33,7 @@ def figure(value: float | None, digits: int = 3) -> str:
     return "  -  " if value is None else f"{value:.{digits}f}"
 
 
-def summary(metrics: Metrics, about: About | None = None) -> str:
+def summary(metrics: Metrics, about: About) -> str:
     """A few lines for the console."""
     groups: dict[str, list[str]] = {}
     for name, value in metrics.items():
@@ -42,14 +42,13 @@ def summary(metrics: Metrics, about: About | None = None) -> str:
             groups.setdefault(kind, []).append(f"{name} {figure(value, 4 if kind == 'MR' else 3)}")
     lines = ["  ".join(group) for group in groups.values()]
     lines += [f"  AP {figure(value)}  {name}" for name, value in metrics["per_class"].items() if value is not None]
-    if about:
-        cap = f"a cap of {about.cap} detections for each class and image"
-        lines.insert(0, f"On {about.images:,} images of the '{about.split}' split, with {cap}:")
+    cap = f"a cap of {about.cap} detections for each class and image"
+    lines.insert(0, f"On {about.images:,} images of the '{about.split}' split, with {cap}:")
     return "\n".join(lines)
 
 
-def write_metrics(folder: Path, metrics: Metrics, about: About | None = None) -> None:
+def write_metrics(folder: Path, metrics: Metrics, about: About) -> None:
     """Write metrics.json: the metrics, and `about` under that key."""
-    content = metrics | {"about": asdict(about)} if about else metrics
+    content = metrics | {"about": asdict(about)}
     text = json.dumps(content, indent=2, ensure_ascii=False)
     write_atomically(folder / "metrics.json", text.encode(errors="backslashreplace"))  # a path may be no Unicode

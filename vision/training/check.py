@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from vision.config import is_config, load_config
+from vision.config import Config, is_config, load_config
 from vision.console import console, say
 from vision.data.dataset import open_dataset
 from vision.data.findings import findings
@@ -12,7 +12,7 @@ from vision.data.overview import describe, draw_augmented, draw_labels
 from vision.data.records import Dataset
 from vision.data.to_coco import check_replaceable, write_coco
 from vision.errors import UserError
-from vision.folders import existing, output_folder
+from vision.folders import claimed_output, existing, keep_earlier
 
 
 def check_data(
@@ -24,16 +24,20 @@ def check_data(
     overrides: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Print what `data` holds and what may spoil a run of `config`, and draw it. `data` may be a config itself."""
-    if _is_readable_config(existing(data)):
+    if is_config(existing(data)):
         settings = load_config(data, overrides)
     else:
         settings = load_config(config, {**(overrides or {}), "data.path": str(data)})
     path = settings.data_path(data)
-    folder = output_folder(out, "check_data", beside=path)
+    with claimed_output(out, "check_data", beside=path) as folder:
+        return _check(settings, path, folder, Path(to_coco).expanduser() if to_coco else None)
+
+
+def _check(settings: Config, path: str, folder: Path, to_coco: Path | None) -> Dataset:
     if to_coco:
-        check_replaceable(to_coco := Path(to_coco).expanduser())
+        check_replaceable(to_coco)
     dataset = open_dataset(path, cameras=settings.cameras(), layout=settings.layout())
-    if to_coco and Path(to_coco).resolve().is_relative_to(dataset.root.resolve()):
+    if to_coco and to_coco.resolve().is_relative_to(dataset.root.resolve()):
         raise UserError(f"{to_coco} lies in the dataset, which would then hold two sets of labels. Write it elsewhere.")
 
     for part in describe(dataset):
@@ -42,21 +46,14 @@ def check_data(
     for title, lines in (("Repaired or assumed", dataset.notes), ("Worth a look", doubts)):
         say("\n  ".join([f"\n{title}:", *(lines or ["Nothing."])]))
     if to_coco:
-        write_coco(dataset, Path(to_coco))
+        write_coco(dataset, to_coco)
         say(f"\nWrote {to_coco}.")
 
     from vision.training.batches import training_batches  # torch takes seconds to import
 
     batches = training_batches(settings, next(iter(dataset.splits.values())))
+    keep_earlier(folder, ["labels.jpg", "augmented.jpg"])
     draw_labels(dataset, batches, folder / "labels.jpg")
     draw_augmented(dataset, batches, settings.data.size, settings.augment.mosaic, folder / "augmented.jpg")
     say(f"\nlabels.jpg and augmented.jpg are in {folder}. See that the boxes sit on their objects.")
     return dataset
-
-
-def _is_readable_config(path: Path) -> bool:
-    """A data.yaml need not be UTF-8. The dataset's reader knows its encoding, and says what is wrong with any file."""
-    try:
-        return is_config(path)
-    except UserError:
-        return False

@@ -10,8 +10,8 @@ import yaml
 from vision.atomic import write_atomically
 from vision.evaluation.coco import Metrics
 from vision.evaluation.results import Results
-from vision.evaluation.summary import write_metrics
-from vision.folders import BEST, RESUME
+from vision.evaluation.summary import About, write_metrics
+from vision.folders import BEST, RESUME, existing
 from vision.training.journal import Journal, Pages
 from vision.training.plan import Plan
 from vision.training.schedule import Schedule
@@ -30,6 +30,7 @@ class Keeper:
     def __init__(self, folder: Path, plan: Plan, trainer: Trainer, schedule: Schedule) -> None:
         self.folder, self.plan, self.trainer, self.schedule = folder, plan, trainer, schedule
         self.best, self.threshold = plan.best, plan.start.threshold  # the latter is of the latest validation
+        self.best_threshold = Checkpoint.read(folder / BEST).threshold if plan.best and trainer.team.leads else None
         self.best_results: Results | None = None
         self.writes, pages = trainer.team.leads, Pages(**plan.start.training.get("pages", {}))
         if self.writes:
@@ -40,7 +41,7 @@ class Keeper:
             write_atomically(folder / "config.yaml", settings.encode())
             _write_split(folder / "split.json", plan)
             if self.best:
-                write_metrics(folder, self.best)
+                write_metrics(folder, self.best, self.about())
         self.journal = Journal(folder if self.writes else None, schedule, pages)
 
     def keep_if_best(self, validation: Validation) -> bool:
@@ -48,11 +49,23 @@ class Keeper:
         # Where AP cannot tell two models apart, the one trained longer is the better bet.
         if (validation.metrics["AP"] or 0) < (self.best.get("AP") or 0):
             return False
-        self.best, self.best_results = validation.metrics, validation.results
+        self.best, self.best_results, self.best_threshold = validation.metrics, validation.results, validation.threshold
         if self.writes:
             replace(self._averaged(), metrics=self.best).write(self.folder / BEST)
-            write_metrics(self.folder, self.best)
+            write_metrics(self.folder, self.best, self.about())
         return True
+
+    def about(self) -> About:
+        """What the best metrics are of."""
+        return About(
+            model=str((self.folder / BEST).absolute()),
+            data=str(existing(str(self.plan.config.data.path))),
+            split="val",
+            images=len(self.plan.val),
+            cap=self.plan.cap,
+            threshold=self.best_threshold,
+            precision=self.trainer.hardware.precision,
+        )
 
     def save_state(self) -> None:
         self.schedule.at.saved = self.schedule.at.now

@@ -15,7 +15,7 @@ from vision.data.records import Dataset, Split
 from vision.data.splits import TrainingSplits, training_splits, version_1_splits
 from vision.data.synthetic import generate_sample
 from vision.errors import UserError
-from vision.evaluation.coco import Metrics
+from vision.evaluation.coco import Metrics, detection_cap
 from vision.folders import BEST, RESUME
 from vision.model_format import FORMAT_VERSION
 from vision.structures import SplitRecord
@@ -36,6 +36,11 @@ class Plan:
     start: Checkpoint  # the first weights, or a resume state
     origin: dict[str, Any]
     best: Metrics = field(default_factory=dict)  # of a resumed run's best model
+
+    @property
+    def cap(self) -> int:
+        """On the detections of one class in one validation image."""
+        return self.config.train.max_detections or detection_cap(self.val)
 
 
 def plan_new_run(asked: Config) -> Plan:

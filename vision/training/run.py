@@ -5,10 +5,11 @@ from pathlib import Path
 
 import torch
 
+from vision.allocator import freed_memory_kept
 from vision.config import Config
 from vision.console import say
 from vision.cores import usable_cores
-from vision.errors import UserError, listing
+from vision.errors import NonFiniteOutput, UserError, listing
 from vision.evaluation.coco import Metrics, coco_metrics
 from vision.evaluation.matching import Matches
 from vision.evaluation.report import write_report
@@ -30,6 +31,7 @@ from vision.training.step import Trainer
 from vision.weights.checkpoint import Checkpoint
 
 _MOST_GPU_WORKERS = 8
+_LOWER_RATES = "Start a new run with a lower train.lr, train.muon_lr and train.backbone_lr"
 _LEAST_AP = 1e-3  # chance reaches less
 _STEPS_TO_FIND_SOMETHING = 200
 
@@ -39,10 +41,14 @@ def run_training(job: Job, team: Team) -> Run:
     with ExitStack() as stack:
         plan, folder = team.from_leader(lambda: _prepare(job, stack))
         hardware = _hardware(plan.config, team)
+        if hardware.device.type == "cpu":
+            stack.enter_context(freed_memory_kept())
         try:
             keeper = _train(plan, folder, job.started, hardware, team)
         except torch.OutOfMemoryError:
             raise UserError(f"{hardware} ran out of memory. {_memory_advice(plan.config, team)}") from None
+        except NonFiniteOutput:
+            raise UserError(f"The run in {folder} diverged: its model gives NaN. {_LOWER_RATES}.") from None
         if team.leads:
             _wrap_up(plan, keeper, job.source)
     return Run(folder, keeper.best)
@@ -79,9 +85,8 @@ def _train(plan: Plan, folder: Path, started: float, hardware: Hardware, team: T
 
     def validate() -> Validation:
         results = detect_split(model, plan.val, categories, team)
-        return Validation(
-            results, coco_metrics(plan.val, categories, results), Matches.of(plan.val, results).best_threshold()
-        )
+        metrics = coco_metrics(plan.val, categories, results, plan.cap)
+        return Validation(results, metrics, Matches.of(plan.val, results, plan.cap).best_threshold())
 
     batches = training_batches(config, plan.train, team.rank, team.size)
     stream = batches.stream(schedule.orders(), _workers(config, hardware, team), hardware.device.type == "cuda")
@@ -133,9 +138,12 @@ def _wrap_up(plan: Plan, keeper: Keeper, source: str) -> None:
         results = detect_split(model, plan.val, saved.categories)
     plot_curves(keeper.journal.pages.records, curves := folder / "curves.png")
     picture_predictions(model, plan.val, folder / "predictions.jpg")
-    write_report(folder, plan.val, saved.categories, results, keeper.best, levels=saved.cameras.levels, curves=curves)
+    about = keeper.about()
+    write_report(
+        folder, plan.val, saved.categories, results, keeper.best, about, levels=saved.cameras.levels, curves=curves
+    )
     _check_it_learned(keeper)
-    say(f"\n{summary(keeper.best)}")
+    say(f"\n{summary(keeper.best, about)}")
     if _finds_nothing(keeper.best):
         say(f"The model finds nothing yet, after {keeper.schedule.at.step} steps. Train it for longer.")
     else:
@@ -158,11 +166,10 @@ def _check_it_learned(keeper: Keeper) -> None:
     has_grown = bool(losses) and keeper.journal.recent_loss() > 2 * losses[0]
     if not _finds_nothing(records[-1]):
         return
-    remedy = "Start a new run with a lower train.lr, train.muon_lr and train.backbone_lr"
     if not _finds_nothing(keeper.best):
-        say(f"The run diverged: its last AP is 0, so the best model is an earlier one. {remedy}.")
+        say(f"The run diverged: its last AP is 0, so the best model is an earlier one. {_LOWER_RATES}.")
     elif has_grown or steps >= _STEPS_TO_FIND_SOMETHING:
         raise UserError(
             f"The run in {keeper.folder} diverged or learned nothing: after {steps} steps its AP is 0. "
-            f"{remedy}, and see with check_data that the boxes sit on their objects."
+            f"{_LOWER_RATES}, and see with check_data that the boxes sit on their objects."
         )
