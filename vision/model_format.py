@@ -45,7 +45,8 @@ def read_model_file(path: Path) -> tuple[dict[str, Any], StateDict]:
         metadata = file.metadata() or {}
     if _KEY not in metadata:
         raise UserError(f"{path} is not a Viper-DETR model file. For a published checkpoint, give its folder.")
-    if (version := metadata.get("format_version")) not in map(str, range(1, FORMAT_VERSION + 1)):
+    version = metadata.get("format_version")
+    if version not in [str(known) for known in range(1, FORMAT_VERSION + 1)]:
         raise UserError(
             f"{path} has format version {version}; this release reads up to {FORMAT_VERSION}. Upgrade viper-detr."
         )

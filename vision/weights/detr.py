@@ -29,7 +29,7 @@ _RENAMES: Renames = {
     r"^bbox_predictor\.layers\.2": "head.locate.out",
     r"^bbox_predictor\.layers": "head.locate.hidden",
 }
-_DEFAULTS = {  # transformers' own, for what a config leaves out
+_DEFAULTS: dict[str, Any] = {  # transformers' own, for what a config leaves out
     "backbone": "resnet50",
     "d_model": 256,
     "num_queries": 100,

@@ -11,7 +11,7 @@ from vision.weights.checkpoint import Checkpoint
 from vision.weights.hub_config import categories, preprocessing, require
 
 VIT = "backbone.0.encoder.encoder."
-_DEFAULTS = {  # transformers' own, for what a config leaves out
+_DEFAULTS: dict[str, Any] = {  # transformers' own, for what a config leaves out
     "c2f_num_blocks": 3,
     "layer_norm_eps": 1e-5,
     "d_model": 256,
