@@ -43,11 +43,11 @@ def test_the_default_cap_follows_the_most_crowded_image(score, count, cap, tmp_p
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
 def test_twenty_thousand_objects_in_one_image_take_little_memory(score, tmp_path):
-    boxes = [(1, 1, [4 * (index % 141), 4 * (index // 141), 14, 14]) for index in range(20_000)]  # all overlapping
+    boxes = [(1, 1, [8 * (index % 141), 8 * (index // 141), 14, 14]) for index in range(20_000)]  # all overlapping
     duplicates = [row | {"score": 0.1} for row in fed_back(boxes)]
     assert score(boxes, fed_back(boxes) + duplicates)["AP"] == pytest.approx(1)
     script = "import vision.cli\ntry: vision.cli.main()\nfinally: print(open('/proc/self/status').read())"
-    words = ["evaluate", "--results", "results.json", "--data", "labels.json", "--protocol", "kaist"]
+    words = ["evaluate", "--results", "results.json", "--data", "labels.json"]
     printed = subprocess.check_output([sys.executable, "-c", script, *words], cwd=tmp_path, text=True)
     assert "AP 1.000" in printed and (tmp_path / "runs/evaluate/report.html").exists()
     assert int(printed.split("VmHWM:")[1].split()[0]) < 500_000  # kB
@@ -161,6 +161,12 @@ def test_a_config_brings_its_encoding(tmp_path):
     (tmp_path / "found.json").write_text(json.dumps([box | {"name": "纸箱", "score": 1}], ensure_ascii=False), "utf-8")
     metrics = vision.evaluate_results(tmp_path / "found.json", tmp_path / "mine.yaml")
     assert metrics["per_class"] == {"纸箱": pytest.approx(1)}
+
+
+def test_a_decomposed_file_name_matches_and_an_empty_class_name_is_none(score):
+    boxes = [("caf\u00e9", 1, [1, 2, 30, 40])]
+    row = fed_back(boxes)[0] | {"file_name": "cafe\u0301.jpg", "name": ""}
+    assert score(boxes, [row])["AP"] == pytest.approx(1)
 
 
 def test_loosely_written_results(score):

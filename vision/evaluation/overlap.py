@@ -36,17 +36,19 @@ def close_pairs(
     order = keys.argsort()
     candidates = np.flatnonzero(np.isin(found_groups, truth_groups))
     groups, left, right = found_groups[candidates], found[candidates, 0], found[candidates, 2]
-    # Two boxes with an IoU of `least` together span no more than either's width over `least`.
-    leftmost = truth[:, 0].min(initial=0) if crowd else right - (right - left) / least - 1
+    leftmost = left - (truth[:, 2] - truth[:, 0]).max(initial=0)
+    if not crowd:  # two boxes with an IoU of `least` together span no more than either's width over `least`
+        leftmost = np.maximum(leftmost, right - (right - left) / least - 1)
     first = keys[order].searchsorted(groups + 1j * leftmost)
     counts = (keys[order].searchsorted(groups + 1j * right) - first).clip(0)
 
-    parts = []
+    parts, tops, bottoms = [], truth[order, 1], truth[order, 3]
     cuts = np.flatnonzero(np.diff(counts.cumsum() // _PAIRS_AT_ONCE)) + 1
     for chunk in np.split(np.arange(len(candidates)), cuts):
-        sizes = counts[chunk]
-        offsets = np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)
-        rows, columns = np.repeat(candidates[chunk], sizes), order[np.repeat(first[chunk], sizes) + offsets]
+        rows, sizes = candidates[chunk], counts[chunk]
+        places = np.arange(sizes.sum()) + np.repeat(first[chunk] - (sizes.cumsum() - sizes), sizes)
+        level = (tops[places] < found[rows, 3].repeat(sizes)) & (bottoms[places] > found[rows, 1].repeat(sizes))
+        rows, columns = rows.repeat(sizes)[level], order[places[level]]
         overlap = _overlap(found.take(rows, 0).T, truth.take(columns, 0).T, crowd)
         close = overlap >= least
         parts.append((rows[close], columns[close], overlap[close]))

@@ -27,8 +27,9 @@ class Results:
         return Results(self.images[rows], self.labels[rows], self.boxes[rows], self.scores[rows])
 
     def finite(self) -> "Results":
-        kept = np.isfinite(self.boxes).all(1) & np.isfinite(self.scores)
-        return self if kept.all() else self[kept]
+        if np.isfinite(self.boxes).all() and np.isfinite(self.scores).all():  # far quicker than row by row
+            return self
+        return self[np.isfinite(self.boxes).all(1) & np.isfinite(self.scores)]
 
     def best_first(self) -> "Results":
         return self[np.lexsort((self.images, -self.scores))]

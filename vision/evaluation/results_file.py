@@ -7,8 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 from pydantic_core import from_json
@@ -42,7 +44,8 @@ class Column:
     def of(cls, ids: list[Any], names: list[Any] | None = None) -> "Column":
         values = list(zip(ids, names, strict=True)) if names else ids
         places = {value: place for place, value in enumerate(dict.fromkeys(values))}
-        keys = list(places) if names else [(value, None) for value in places]
+        pairs = places if names else [(value, None) for value in places]
+        keys = [(key, None if name == "" else name) for key, name in pairs]
         return cls(keys, np.fromiter(map(places.__getitem__, values), np.int64, len(values)))
 
     @property
@@ -206,10 +209,10 @@ def _from_json(text: str, path: Path) -> ResultsFile:
         keys = set().union(*rows)
         images, classes = column("image_id", "file_name"), column("category_id", "name", "category_name")
         boxes = [row["bbox"] for row in rows]
-        if set(map(len, boxes)) - {4} or set(map(type, boxes)) - {list}:
+        if set(map(len, boxes)) - {4}:
             raise ValueError("a bbox is not a list of four numbers")
         table = np.fromiter(chain.from_iterable(boxes), np.float64, 4 * len(rows)).reshape(-1, 4)
-        scores = np.array([row["score"] for row in rows], np.float64).reshape(len(rows))
+        scores = np.fromiter(map(itemgetter("score"), rows), np.float64, len(rows))
         scored = [name for row in rows for name in row.get(_SCORED_IMAGES, ())] if _SCORED_IMAGES in keys else []
     except (KeyError, TypeError, ValueError, OverflowError, AttributeError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
@@ -237,12 +240,13 @@ def _from_lines(text: str, path: Path) -> ResultsFile:
 
 def _by_name(split: Split) -> Callable[[Any], int | None]:
     """A name matches as we would write it, or else on its longest end that tells one image from the others."""
-    paths = cache(lambda: [split.path(index) for index in range(len(split))])
+    # macOS writes an accented letter as two characters, and the others as one.
+    paths = cache(lambda: [Path(normalize("NFC", str(split.path(index)))) for index in range(len(split))])
     ours = cache(lambda: _unique(shortest_names(paths())))
     tails = cache(lambda depth: _unique([path.parts[-depth:] for path in paths()]))
 
     def find(name: Any) -> int | None:
-        given = portable(str(name))
+        given = portable(normalize("NFC", str(name)))
         if given.as_posix() in ours():
             return ours()[given.as_posix()]
         for depth in range(len(given.parts), 0, -1):

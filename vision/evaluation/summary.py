@@ -42,8 +42,9 @@ def summary(metrics: Metrics, about: About) -> str:
             groups.setdefault(kind, []).append(f"{name} {figure(value, 4 if kind == 'MR' else 3)}")
     lines = ["  ".join(group) for group in groups.values()]
     lines += [f"  AP {figure(value)}  {name}" for name, value in metrics["per_class"].items() if value is not None]
+    images = "1 image" if about.images == 1 else f"{about.images:,} images"
     cap = f"a cap of {about.cap} detections for each class and image"
-    lines.insert(0, f"On {about.images:,} images of the '{about.split}' split, with {cap}:")
+    lines.insert(0, f"On {images} of the '{about.split}' split, with {cap}:")
     return "\n".join(lines)
 
 
