@@ -13,17 +13,17 @@ import torch
 import vision
 from benchmarks import peers
 from benchmarks.timing import data_folder
-from vision.allocator import freed_memory_kept
 from vision.config import load_config
-from vision.data.augment import Augmentation
 from vision.data.dataset import open_dataset
-from vision.data.loader import Order, TrainingBatches
+from vision.data.loader import BatchSpec, TrainingBatches
+from vision.data.transforms.augment import Augmentation
 from vision.evaluation.coco import coco_metrics
-from vision.hardware import Hardware
 from vision.inference.evaluate import detect_split
+from vision.runtime.device import Hardware
 from vision.structures import Sizing
 from vision.training.optimisers import scale_rates
 from vision.training.schedule import Schedule
+from vision.utils.allocator import freed_memory_kept
 
 OURS = {
     "swin": ("detr_swin", {}),
@@ -52,8 +52,8 @@ def train_peer(name: str, data: Path, settings: dict) -> float:
     batches = TrainingBatches(train, Augmentation(sizing, flip=0.5, scale=(1, 1), crop=1, colour=0), config.seed)
     while schedule.done < 1:
         scale_rates(optimiser, schedule.rate())
-        positions = range(schedule.at.step * batch_size, (schedule.at.step + 1) * batch_size)
-        (batch,) = batches[Order(positions, peer.size, mosaic=0)]
+        positions = range(schedule.state.step * batch_size, (schedule.state.step + 1) * batch_size)
+        (batch,) = batches[BatchSpec(positions, peer.size, mosaic=0)]
         peer.step(optimiser, hardware.autocast(), batch.images, batch.targets)
         schedule.advance(time.monotonic() - started)
     print(f"{name} trained for {schedule.epoch:.1f} epochs")

@@ -6,9 +6,9 @@ from torchvision import io, tv_tensors
 from torchvision.transforms import v2
 
 from benchmarks.timing import data_folder, race, report
-from vision.data.augment import Augmentation
 from vision.data.dataset import open_dataset
-from vision.data.loader import Order, TrainingBatches
+from vision.data.loader import BatchSpec, TrainingBatches
+from vision.data.transforms.augment import Augmentation
 from vision.structures import Sizing
 
 SIDE, COUNT = 640, 40
@@ -35,7 +35,7 @@ def main() -> None:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
-    times = race({"viper": lambda: batches[Order(range(COUNT), SIDE, mosaic=0)], "torchvision": theirs}, rounds=3)
+    times = race({"viper": lambda: batches[BatchSpec(range(COUNT), SIDE, mosaic=0)], "torchvision": theirs}, rounds=3)
     torch.set_num_threads(threads)
     report("An augmented sample", {name: taken / COUNT for name, taken in times.items()})
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 import vision
 from benchmarks.timing import race, report
-from vision.hardware import Hardware
+from vision.runtime.device import Hardware
 
 Rival = tuple[nn.Module, Callable[[nn.Module, Tensor], Tensor]]  # a model, and how to get its last features
 

@@ -11,9 +11,9 @@ from PIL import Image
 import vision
 from benchmarks.timing import race
 from vision.data.dataset import open_dataset
+from vision.data.formats.coco_writer import write_coco
 from vision.data.images import read_image
 from vision.data.records import Dataset
-from vision.data.to_coco import write_coco
 from vision.evaluation.coco import coco_metrics
 from vision.evaluation.results import Results
 

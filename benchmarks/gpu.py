@@ -17,7 +17,7 @@ import vision
 from benchmarks import deformable_attention, training_step
 from benchmarks.timing import race, report
 from vision.data.synthetic import generate_sample
-from vision.hardware import Hardware
+from vision.runtime.device import Hardware
 
 BATCH, SIDE = 8, 640
 

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import torch
 from safetensors.torch import load_file
 
-from vision.folders import BEST, RESUME
-from vision.weights.checkpoint import Checkpoint
+from vision.checkpoint.checkpoint import Checkpoint
+from vision.utils.folders import BEST, RESUME
 
 
 class Kill(NamedTuple):
@@ -32,7 +32,7 @@ def survive_kills(arguments: list[str], folder: Path, kills: int) -> list[Kill]:
         return any(broken.glob(".*.safetensors.*.partial"))
 
     def saved_step() -> int:
-        return Checkpoint.read(broken / RESUME).training["position"]["step"] if (broken / RESUME).exists() else 0
+        return Checkpoint.read(broken / RESUME).training["state"]["step"] if (broken / RESUME).exists() else 0
 
     for kill in range(kills):
         run = subprocess.Popen(resume, stdout=subprocess.DEVNULL)

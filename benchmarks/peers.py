@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from vision.backbones.adapters import faster_rcnn
 from vision.backbones.base import IMAGENET_MEAN, IMAGENET_STD
-from vision.boxes import to_centres, to_corners
+from vision.ops.boxes import to_centres, to_corners
 from vision.structures import Output, Targets
 
 _SWIN = "swin_tiny_patch4_window7_224"
@@ -180,5 +180,5 @@ class FasterRCNN(Peer):
 
     def forward(self, images: Tensor) -> Output:
         (found,) = self.model(list(images / 255))
-        chances = nn.functional.one_hot(found["labels"] - 1, self.classes) * found["scores"].float()[:, None]
-        return Output(chances.logit(1e-7)[None], to_centres(found["boxes"].float() / self.size)[None])
+        probs = nn.functional.one_hot(found["labels"] - 1, self.classes) * found["scores"].float()[:, None]
+        return Output(probs.logit(1e-7)[None], to_centres(found["boxes"].float() / self.size)[None])

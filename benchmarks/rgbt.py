@@ -11,10 +11,10 @@ import vision
 from benchmarks.timing import data_folder, race
 from vision.config.files import parse_overrides
 from vision.data.dataset import open_dataset
-from vision.data.misalign import moved, other_camera, similarity
+from vision.data.frames import Frame, read_frame
 from vision.data.records import Split
-from vision.data.scenes import Scene, read_scene
-from vision.fusion.warps import grid
+from vision.data.transforms.misalign import moved, other_camera, similarity
+from vision.models.fusion.warps import grid
 
 VARIANTS = {
     "fused": {},
@@ -36,9 +36,9 @@ def alignment_errors(model: vision.Model, val: Split) -> dict[str, float]:
         for i in range(len(val))
     ]
 
-    def read(index: int) -> Scene:
-        pixels = read_scene(val.files(index), model.cameras).pixels
-        return Scene(moved(pixels, other_camera(model.cameras.frame), warps[index]), val.size(index), val.size(index))
+    def read(index: int) -> Frame:
+        pixels = read_frame(val.files(index), model.cameras).pixels
+        return Frame(moved(pixels, other_camera(model.cameras.frame), warps[index]), val.size(index), val.size(index))
 
     for index, found in enumerate(model.detect(read, range(len(val)))):
         points = np.column_stack([(grid(12, 16).numpy() + 1) / 2 * val.size(index), np.ones(12 * 16)])
@@ -53,7 +53,7 @@ def overhead(model: vision.Model) -> float:
     images = torch.rand(model.batch_size, side, side, 4, device=model.hardware.device).permute(0, 3, 1, 2)
     with model.hardware.autocast():
         maps = branch.each_camera(images)
-        times = race({"passes": lambda: branch.each_camera(images), "fusion": lambda: branch.fused(images, *maps)})
+        times = race({"passes": lambda: branch.each_camera(images), "fusion": lambda: branch.fuse(images, *maps)})
     return times["fusion"] / times["passes"]
 
 

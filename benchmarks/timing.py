@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from vision.allocator import freed_memory_kept
+from vision.utils.allocator import freed_memory_kept
 
 
 def data_folder() -> Path:

@@ -9,13 +9,14 @@ import torch
 
 from benchmarks import peers
 from benchmarks.timing import race, report
-from vision.build import build_detector, configured_backbone
+from vision.checkpoint.backbones import configured_backbones
 from vision.config import load_config
+from vision.config.build import build_detector, rebuilt_backbone
 from vision.data.loader import Batch
-from vision.detr.criterion import detection_loss
-from vision.hardware import Hardware
+from vision.losses import DetectorWithLoss, SetCriterion
+from vision.runtime.device import Hardware
 from vision.structures import Targets
-from vision.training.step import Trainer
+from vision.training.step import TrainStep
 
 CLASSES, OBJECTS = 7, 20
 _LIKE_THE_PEERS = {"model.backbone": {"pretrained": False, "freeze": 0}, "train.muon_lr": None}
@@ -42,14 +43,15 @@ def batch(side: int, images: int = 2) -> Batch:
     return Batch(torch.randint(256, (images, side, side, 3), dtype=torch.uint8).permute(0, 3, 1, 2), targets, [])
 
 
-def trainer(device: str, settings: dict, spec: dict | None = None) -> Trainer:
+def trainer(device: str, settings: dict, spec: dict | None = None) -> TrainStep:
     config = load_config("detr_swin", settings)
-    detector = build_detector(config.model, CLASSES, configured_backbone(config.model, spec))
-    return Trainer(detector, config.train, Hardware.choose(device))
+    backbones = [rebuilt_backbone(config.model, spec)] if spec else configured_backbones(config.model)
+    network = DetectorWithLoss(build_detector(config.model, CLASSES, *backbones), SetCriterion())
+    return TrainStep(network, config.train, Hardware.choose(device))
 
 
 def our_step(hardware: Hardware, settings: dict, data: Batch, spec: dict | None = None) -> Callable[[], object]:
-    return partial(trainer(str(hardware.device), _LIKE_THE_PEERS | settings, spec).train_step, [data])
+    return partial(trainer(str(hardware.device), _LIKE_THE_PEERS | settings, spec), [data])
 
 
 def peer_step(hardware: Hardware, data: Batch, name: str, *options: object) -> Callable[[], object]:
@@ -69,14 +71,14 @@ def loss_share() -> float:
     """Matching and loss, forward + backward, as a share of a step of the shipped recipe."""
     shipped, data = trainer("cpu", {}), batch(448)
     with shipped.hardware.autocast():
-        output = shipped.detector(data.images)
+        output = shipped.network.detector(data.images)
     ends = [end for one in (output, *output.auxiliary, output.dense) for end in (one.logits, one.boxes)]
     times = race(
         {
             "loss": lambda: torch.autograd.grad(
-                sum(detection_loss(output, data.targets).values()), ends, retain_graph=True
+                sum(SetCriterion()(output, data.targets).values()), ends, retain_graph=True
             ),
-            "step": partial(shipped.train_step, [data]),
+            "step": partial(shipped, [data]),
         },
         rounds=3,
     )

@@ -23,7 +23,7 @@ def test_shipped_configs_load_by_path_and_by_name(path):
         ("train.lr=nan", "train.lr is 'nan'"),
         ("train.minutes=-1", "greater than 0"),
         ("model.head.heads=7", r"multiple of heads \(7\)"),
-        ("model.head.name=yolo", "deformable or classic"),
+        ("model.head.name=yolo", "head 'yolo' is not registered. There are: classic, deformable"),
         ("model.head.encoder_layers=2", "does not apply to the deformable head"),
         ("model.head.groups=2", "dense: false"),
         ("model.backbone=resnet50", "model.backbone"),
@@ -69,6 +69,10 @@ CHANGES = {
         **{"name": "classic", "width": 16, "queries": 5, "layers": 1, "heads": 2, "hidden": 8, "dropout": 0.5},
         **{"cross_heads": 2, "points": 1, "dense": False, "refine": False, "denoising": 4},
     },
+    "criterion": {
+        **{"class_weight": 2, "l1_weight": 1, "giou_weight": 1, "proposal_weight": 2},
+        "matcher": {"class_cost": 200, "l1_cost": 500, "giou_cost": 200},
+    },
     "data": {"size": 96, "max_size": 200, "antialias": False},
     "augment": {
         "flip": 0,
@@ -84,12 +88,18 @@ CHANGES = {
         **{"warmup": 0.9, "decay": 0.05, "clip": None, "ema": 1, "muon_lr": None, "precision": "bf16"},
     },
 }
-CHANGES_FOR_PAIRS = {"augment.drop_camera": 0.5, "augment.misalign": 0, "augment.misalign_limits": [0.3, 0.3, 20]}
+CHANGES_FOR_PAIRS = {
+    "criterion.alignment_weight": 0,
+    "augment.drop_camera": 0.5,
+    "augment.misalign": 0,
+    "augment.misalign_limits": [0.3, 0.3, 20],
+}
 TESTED_ELSEWHERE = {
     *("init", "model.backbone.name", "model.backbone.windows", "model.backbone.checkpointing", "model.head.groups"),
     *("model.head.encoder_layers", "data.path", "data.holdout", "data.workers", "train.minutes", "train.accumulate"),
     *("train.validate_every", "train.patience", "train.device", "train.compile", "train.save_minutes"),
     *("model.cameras", "model.frame", "model.fusion.name", "model.fusion.shared", "data.pairing", "data.levels"),
+    *("plugins", "criterion.name", "criterion.no_object_weight", "criterion.denoising_weight", "train.loggers"),
     *("data.encoding", "train.max_detections"),
     *("data.format", "data.classes", "data.train.labels", "data.train.images", "data.val.labels", "data.val.images"),
 }
@@ -101,7 +111,7 @@ def test_no_key_goes_untested():
 
 @pytest.mark.parametrize(("config", "changes"), [("detr_swin", CHANGES), ("detr_swin_rgbt", CHANGES_FOR_PAIRS)])
 def test_every_key_has_an_effect(config, changes, make_blocks, tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr("vision.training.run._wrap_up", lambda *_: None)  # slower than these runs
+    monkeypatch.setattr("vision.training.run.wrap_up", lambda *_: None)  # slower than these runs
     data, changes = make_blocks({1: "red", 2: "blue"}, train=12, val=1, paired=True), flattened(changes)
 
     def weights(name, change):

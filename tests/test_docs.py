@@ -9,7 +9,7 @@ from vision.config import ClassicHeadConfig, Config, load_config, validated
 from vision.config.files import flattened
 from vision.data.images import read_image
 from vision.inference.video import VideoWriter
-from vision.yaml_file import parse_yaml
+from vision.utils.yaml_file import parse_yaml
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -22,7 +22,7 @@ TESTED_ELSEWHERE = re.compile("--init (facebook|Roboflow)|--devices|nn.Module")
 def workplace(tmp_path, monkeypatch, tiny, blocks, pairs, trained):
     """A working directory with small stand-ins for all that the examples name. Training takes one tiny epoch."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("vision.training.load_config", lambda name, given: load_config(name, given | tiny))
+    monkeypatch.setattr("vision.api.load_config", lambda name, given: load_config(name, given | tiny))
     for name, target in {"BCCD": blocks, "more_cells": blocks, "pairs": pairs}.items():
         Path(name).symlink_to(target)
     Path("more_photos").mkdir()

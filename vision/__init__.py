@@ -1,46 +1,52 @@
 """Viper-DETR: train, evaluate and ship transformer detectors."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from vision.errors import UserError
 from vision.structures import Detections
+from vision.utils.lazy import lazy_names
+from vision.utils.registry import register
 
 if TYPE_CHECKING:
-    from vision.backbones import create_backbone
-    from vision.evaluation.scoring import evaluate_results
+    from vision.api import create_model, train
+    from vision.checkpoint.backbones import create_backbone
+    from vision.config import Config, load_config
     from vision.inference.evaluate import evaluate
+    from vision.inference.evaluate_results import evaluate_results
     from vision.inference.export import export
     from vision.inference.model import Model, load
-    from vision.training import train
-    from vision.training.check import check_data
+    from vision.training.check_data import check_data
 
 __all__ = [
+    "Config",
     "Detections",
     "Model",
     "UserError",
     "check_data",
     "create_backbone",
+    "create_model",
     "evaluate",
     "evaluate_results",
     "export",
     "load",
+    "load_config",
+    "register",
     "train",
 ]
 
-_LAZY = {  # so that `import vision` does not import torch
-    "Model": "vision.inference.model",
-    "check_data": "vision.training.check",
-    "create_backbone": "vision.backbones",
-    "evaluate": "vision.inference.evaluate",
-    "evaluate_results": "vision.evaluation.scoring",
-    "export": "vision.inference.export",
-    "load": "vision.inference.model",
-    "train": "vision.training",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'vision' has no attribute '{name}'")
-    return getattr(import_module(_LAZY[name]), name)
+__getattr__ = lazy_names(
+    __name__,
+    {
+        "Config": "config",
+        "Model": "inference.model",
+        "check_data": "training.check_data",
+        "create_backbone": "checkpoint.backbones",
+        "create_model": "api",
+        "evaluate": "inference.evaluate",
+        "evaluate_results": "inference.evaluate_results",
+        "export": "inference.export",
+        "load": "inference.model",
+        "load_config": "config",
+        "train": "api",
+    },
+)

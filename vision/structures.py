@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,13 @@ class Category:
     name: str
 
 
+class Totals(NamedTuple):
+    """The counts of a whole optimiser step, as scalars. Losses are divided by them, so that parts and ranks add up."""
+
+    images: Tensor
+    objects: Tensor
+
+
 @dataclass
 class Targets:
     """The objects of a batch, padded to its most crowded image. Each image's real objects come first."""
@@ -34,6 +41,10 @@ class Targets:
     regions: Tensor | None = None  # [B, R, 4] ignore regions, as boxes; padded with empty ones
     region_labels: Tensor | None = None  # [B, R]
 
+    def totals(self) -> Totals:
+        """Of this batch alone."""
+        return Totals(self.boxes.new_full((), len(self.boxes)), self.valid.sum().float())
+
     def map(self, change: Callable[[Tensor], Tensor]) -> Targets:
         """The same with `change` applied to each tensor."""
         tensors = {name: value for name, value in vars(self).items() if name != "counts" and value is not None}
@@ -42,8 +53,8 @@ class Targets:
 
 
 @dataclass
-class Noised:
-    """Denoising queries. Unlike the targets that they come from, they have the same shape in every batch."""
+class DenoisingQueries:
+    """Noisy copies of the objects. Unlike the targets that they come from, they have the same shape in every batch."""
 
     labels: Tensor  # [B, N]
     boxes: Tensor  # [B, N, 4]
@@ -56,8 +67,8 @@ class Votes:
     """One search of an alignment. Points are x, y from -1 to 1."""
 
     centres: Tensor  # [regions, 2] in the reference image
-    places: Tensor  # [B, regions, moves, 2] where each might lie in the other image
-    step: float  # between those places
+    locations: Tensor  # [B, regions, moves, 2] where each might lie in the other image
+    step: float  # between those locations
     logits: Tensor  # [B, regions, moves]
     result: Tensor  # [B, 2, 3] the warp fitted to them
 

@@ -5,7 +5,7 @@ import transformers
 
 import vision
 from vision.backbones import Backbone, adapters
-from vision.boxes import to_centres
+from vision.ops.boxes import to_centres
 
 BOX = torch.tensor([[12.0, 10, 50, 44]])
 SMALL = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 2, "encoder_ffn_dim": 32, "decoder_ffn_dim": 32}

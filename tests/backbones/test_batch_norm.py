@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import vision
+from vision.checkpoint.checkpoint import Checkpoint
 from vision.training.ema import MovingAverage
-from vision.weights.checkpoint import Checkpoint
 
 
 def updated_statistics(network, size=(2, 3, 64, 64)):

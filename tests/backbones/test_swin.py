@@ -5,7 +5,7 @@ import torchvision
 
 import vision
 from vision.backbones import PRESETS, build_backbone
-from vision.state_dicts import renamed
+from vision.checkpoint.state_dicts import renamed
 
 TIMM_TO_TORCHVISION = {
     r"^head\.fc": "head",

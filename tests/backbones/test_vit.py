@@ -8,7 +8,7 @@ from safetensors.torch import save_file
 
 import vision
 from vision.backbones import ViT
-from vision.build import configured_backbone
+from vision.checkpoint.backbones import configured_backbones
 from vision.config import load_config
 
 
@@ -85,6 +85,6 @@ def test_each_size_has_timms_blocks(name):
 @torch.no_grad()
 def test_the_windows_setting_changes_the_maps_but_not_their_sizes(tiny_vit):
     configs = (load_config("detr_vit", {"model.backbone": {"name": tiny_vit, "windows": n}}) for n in (None, 3))
-    plain, windowed = (configured_backbone(config.model)(noise(80, 112)) for config in configs)
+    plain, windowed = (configured_backbones(config.model)[0](noise(80, 112)) for config in configs)
     assert [level.shape for level in plain] == [level.shape for level in windowed]
     assert not torch.allclose(plain[1], windowed[1], atol=1e-3)

@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from vision.data.augment import Augmentation, Sample
 from vision.data.dataset import open_dataset
-from vision.data.loader import Order, TrainingBatches
-from vision.data.resize import resize
+from vision.data.loader import BatchSpec, TrainingBatches
 from vision.data.synthetic import generate_sample
+from vision.data.transforms.augment import Augmentation, Sample
+from vision.data.transforms.resize import resize
 from vision.structures import Sizing
 
 AUGMENTATION = Augmentation(Sizing(64), flip=0.5, scale=(0.5, 2), crop=0.6, colour=0.3)
@@ -58,7 +58,7 @@ def test_batches_depend_on_seed_epoch_and_index_alone(make_blocks):
     split = open_dataset(make_blocks({1: "red"}, train=4)).splits["train"]
 
     def drawn(seed, workers, batch):
-        orders = [Order(range(start, start + batch), 64, mosaic=0.5) for start in range(0, 8, batch)]
+        orders = [BatchSpec(range(start, start + batch), 64, mosaic=0.5) for start in range(0, 8, batch)]
         parts = [part for (part,) in TrainingBatches(split, AUGMENTATION, seed).stream(orders, workers)]
         return torch.cat([part.images for part in parts]), [name for part in parts for name in part.names]
 
@@ -71,7 +71,7 @@ def test_batches_depend_on_seed_epoch_and_index_alone(make_blocks):
 def test_ignored_boxes_are_never_targets(make_blocks):
     split = open_dataset(make_blocks({1: "red"}, train=2)).splits["train"]
     split.ignored[1:] = True
-    (batch,) = TrainingBatches(split, Augmentation(Sizing(64), 0, (1, 1), 1, 0), seed=0)[Order(range(2), 64, 0)]
+    (batch,) = TrainingBatches(split, Augmentation(Sizing(64), 0, (1, 1), 1, 0), seed=0)[BatchSpec(range(2), 64, 0)]
     assert sorted(batch.targets.counts) == [0, 1]
     assert (batch.targets.regions[..., 2] > 0).sum() == 3
 

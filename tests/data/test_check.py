@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 import vision
-from vision.data import image_check
+from vision.data.checks import images as image_check
+from vision.data.formats.coco_writer import write_coco
 from vision.data.splits import training_splits
-from vision.data.to_coco import write_coco
 from vision.structures import Layout
 
 CAT, DOG = ("cat", 10, 5, 30, 20), ("dog", 50, 10, 40, 30)

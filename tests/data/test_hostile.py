@@ -13,7 +13,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from vision.data.to_coco import write_coco
+from vision.data.formats.coco_writer import write_coco
 from vision.errors import UserError
 
 CAT, DOG = ("cat", 10, 5, 30, 20), ("dog", 50, 10, 40, 30)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from vision.data.image_check import _stamp, cache_folder, digest
+from vision.data.checks.images import _stamp, cache_folder, digest
 from vision.data.images import read_image
 from vision.errors import UserError
 

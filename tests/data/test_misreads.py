@@ -7,10 +7,10 @@ import pytest
 from PIL import Image
 
 import vision
-from vision.data.findings import findings
-from vision.data.overview import describe
-from vision.data.to_coco import write_coco
+from vision.data.checks.findings import findings
+from vision.data.formats.coco_writer import write_coco
 from vision.structures import Layout, Sizing
+from vision.visualization.overview import describe
 
 CAT, DOG = ("cat", 10, 5, 30, 20), ("dog", 50, 10, 20, 30)
 NAMES = "names: [cat, dog]\n"

@@ -9,9 +9,9 @@ from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
 from matplotlib import font_manager
 
-from vision.console import say
-from vision.data.drawing import draw
 from vision.structures import Detections
+from vision.utils.console import say
+from vision.visualization.drawing import draw
 
 
 def drawn(name, category_id=7):
@@ -24,7 +24,9 @@ def system_fonts(monkeypatch):
     """The list of the system's font files, which starts empty."""
     installed = []
     monkeypatch.setattr(font_manager, "findSystemFonts", lambda: installed)
-    monkeypatch.setattr("vision.data.fonts._system_fonts", sys.modules["vision.data.fonts"]._system_fonts.__wrapped__)
+    monkeypatch.setattr(
+        "vision.visualization.fonts._system_fonts", sys.modules["vision.visualization.fonts"]._system_fonts.__wrapped__
+    )
     return installed
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 import vision
-from vision.weights.checkpoint import Checkpoint
+from vision.checkpoint.checkpoint import Checkpoint
 
 LABELS = "_annotations.coco.json"
 

@@ -10,13 +10,13 @@ import pytest
 import torch
 
 import vision
-from vision.build import build_detector
+from tests.helpers import new_detector, train_step
 from vision.config import load_config
 from vision.data.loader import Batch
-from vision.hardware import Hardware
 from vision.ops import choice, deformable_attention, deformable_attention_reference
 from vision.ops.windows import window_attention, window_attention_reference
-from vision.training.step import Trainer
+from vision.runtime.device import Hardware
+from vision.training.step import TrainStep
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU and VIPER_TEST_GPU=1")
 
@@ -78,16 +78,16 @@ def test_a_tiny_model_learns_and_scores_alike_on_the_cpu(blocks, tiny, tmp_path,
 )
 def test_a_step_waits_for_the_gpu_only_for_the_costs_and_the_losses(tiny, make_targets, settings):
     config = load_config("detr_swin", tiny | {"model.frame": "thermal"} | settings)
-    trainer, targets = Trainer(build_detector(config.model, 3), config.train, Hardware.choose()), make_targets([3, 0])
+    trainer, targets = train_step(new_detector(config.model, 3), config.train, Hardware.choose()), make_targets([3, 0])
     targets.warps = torch.eye(2, 3).repeat(2, 1, 1)
-    images = torch.randint(256, (2, len(trainer.detector.mean), 64, 64), dtype=torch.uint8)
+    images = torch.randint(256, (2, len(trainer.network.detector.mean), 64, 64), dtype=torch.uint8)
     parts = [Batch(images, targets, []).pin_memory()]
-    trainer.train_step(parts)
+    trainer(parts)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         torch.cuda.set_sync_debug_mode("warn")
         try:
-            assert trainer.train_step(parts)
+            assert trainer(parts)
         finally:
             torch.cuda.set_sync_debug_mode("default")
     waits = [f"{one.filename}:{one.lineno}" for one in caught if "called a synchronizing" in str(one.message)]
@@ -106,12 +106,12 @@ def test_nccl_trains_on_every_gpu_and_the_run_resumes_on_one(pairs, tiny, tmp_pa
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_a_stopped_run_goes_on_learning(blocks, tiny, tmp_path, monkeypatch, precision):
-    def step(self, *arguments, real=Trainer.train_step):
+    def step(self, *arguments, real=TrainStep.__call__):
         if self.step == 100:
             signal.raise_signal(signal.SIGTERM)
         return real(self, *arguments)
 
-    monkeypatch.setattr(Trainer, "train_step", step)
+    monkeypatch.setattr(TrainStep, "__call__", step)
     settings = tiny | {"train.epochs": 25, "train.precision": precision}
     with pytest.raises(SystemExit):
         vision.train("detr_swin", blocks, tmp_path, overrides=settings)
@@ -119,7 +119,7 @@ def test_a_stopped_run_goes_on_learning(blocks, tiny, tmp_path, monkeypatch, pre
 
 
 def test_the_compiled_graph_keeps_the_triton_kernel(tiny):
-    graphs, detector = [], build_detector(load_config("detr_swin", tiny).model, 3).cuda()
+    graphs, detector = [], new_detector(load_config("detr_swin", tiny).model, 3).cuda()
     compiled = torch.compile(detector, backend=lambda graph, _: graphs.append(graph.code) or graph, fullgraph=True)
     compiled(torch.zeros(2, 3, 64, 64, device="cuda"))
     assert len(graphs) == 1 and "deformable_attention" in graphs[0] and "grid_sample" not in graphs[0]

@@ -8,8 +8,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import vision
-from vision.boxes import to_centres
-from vision.hardware import Hardware
+from vision.ops.boxes import to_centres
+from vision.runtime.device import Hardware
 from vision.structures import Category, Output, Sizing
 
 

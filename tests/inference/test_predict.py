@@ -141,7 +141,7 @@ def test_attention_weights_equal_torchs():
     ours, theirs = MultiHeadAttention(16, 4), torch.nn.MultiheadAttention(16, 4, batch_first=True)
     theirs.in_proj_weight, theirs.in_proj_bias = ours.qkv.weight, ours.qkv.bias
     query, key = torch.randn(2, 3, 16), torch.randn(2, 5, 16)
-    torch.testing.assert_close(ours.chances(query, key), theirs(query, key, key, average_attn_weights=False)[1])
+    torch.testing.assert_close(ours.probs(query, key), theirs(query, key, key, average_attn_weights=False)[1])
 
 
 def test_sampling_points_are_drawn_around_the_chosen_detection(trained, blocks):

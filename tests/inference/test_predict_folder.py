@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import vision
+from vision.checkpoint.model_file import read_model_file, write_model_file
 from vision.data.images import read_image
 from vision.inference.video import VideoWriter
-from vision.model_format import read_model_file, write_model_file
 
 
 @pytest.fixture

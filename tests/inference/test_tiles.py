@@ -9,9 +9,9 @@ from PIL import Image
 from torchvision.ops import box_convert, box_iou
 
 import vision
-from vision.data.scenes import Scene
-from vision.hardware import Hardware
+from vision.data.frames import Frame
 from vision.inference.tiles import detect_in_tiles
+from vision.runtime.device import Hardware
 from vision.structures import Category, Detections, Output, Sizing
 
 
@@ -35,7 +35,7 @@ def test_each_object_comes_out_once_and_whole_wherever_the_seams_fall(seed, widt
         if not (area := pixels[top : top + size[1], left : left + size[0]]).any():
             area[:] = level
             truth.append([left, top, left + size[0], top + size[1]])
-    found = detect_in_tiles(blobs, Scene(pixels, (width, height)), 100)
+    found = detect_in_tiles(blobs, Frame(pixels, (width, height)), 100)
     assert sorted(found.boxes.tolist()) == sorted(truth) and (np.diff(found.scores) <= 0).all()
 
 
@@ -88,7 +88,7 @@ def merged(left, right, whole=()):
     for rows, start in ((whole, 0), (left, 0), (right, 75)):
         rows = np.array(rows, np.float64).reshape(-1, 5) - [start, 0, start, 0, 0]
         parts.append(Detections(rows[:, :4], rows[:, 4], np.ones(len(rows), int), ["a"] * len(rows)))
-    found = detect_in_tiles(lambda _: parts, Scene(np.zeros((100, 175, 3), np.uint8), (175, 100)), 100)
+    found = detect_in_tiles(lambda _: parts, Frame(np.zeros((100, 175, 3), np.uint8), (175, 100)), 100)
     return np.c_[found.boxes, found.scores].tolist()
 
 
@@ -119,7 +119,7 @@ def test_a_hundred_full_tiles_merge_in_seconds():
             yield Detections(boxes, rng.random(300) ** 4, np.ones(300, int), ["a"] * 300)
 
     started = time.process_time()
-    found = detect_in_tiles(junk, Scene(np.zeros((775, 775, 1), np.uint8), (775, 775)), 100)
+    found = detect_in_tiles(junk, Frame(np.zeros((775, 775, 1), np.uint8), (775, 775)), 100)
     assert time.process_time() - started < 10 and 10_000 < len(found) < 30_300
 
 

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from vision import layers
-from vision.state_dicts import renamed
+from vision.checkpoint.state_dicts import renamed
 
 PADDING = layers.padding_mask(torch.tensor([5, 3]), 5)
 MEMORY_PADDING = layers.padding_mask(torch.tensor([4, 7]), 7)

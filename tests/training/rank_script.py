@@ -8,66 +8,69 @@ from pathlib import Path
 import torch
 
 import vision
-from vision.build import build_detector
+from tests.helpers import new_detector, train_step
 from vision.config import load_config
 from vision.data.dataset import open_dataset
-from vision.data.loader import Order
-from vision.hardware import Hardware
-from vision.team import Team, join_team
+from vision.data.loader import BatchSpec
+from vision.runtime.device import Hardware
+from vision.runtime.distributed import Distributed, init_distributed
 from vision.training.batches import training_batches
-from vision.training.step import Trainer
 
 
-def set_up(settings, data, team):
+def set_up(settings, data, world):
     config = load_config("detr_swin", settings)
     torch.manual_seed(0)
-    detector = build_detector(config.model, 2)
+    detector = new_detector(config.model, 2)
     for parameter in detector.parameters():  # or the layers that start at zero would hide all that lies before them
         parameter.data += 0.02 * torch.randn_like(parameter)
     split = open_dataset(data, splits=["train"], cameras=config.cameras()).splits["train"]
-    batches = training_batches(config, split, team.rank, team.size)
-    return Trainer(detector, config.train, Hardware.choose("cpu", "fp32"), team), batches
+    batches = training_batches(config, split, world.rank, world.size)
+    return train_step(detector, config.train, Hardware.choose("cpu", "fp32"), world), batches
 
 
-def gradients(settings, data, team):
+def gradients(settings, data, world):
     """Of the second step, since DDP finds unused parameters only then. Its first two images have no objects."""
-    trainer, batches = set_up(settings, data, team)
+    trainer, batches = set_up(settings, data, world)
     for _ in range(2):
-        trainer.detector.zero_grad()
-        parts = batches[Order(range(trainer.config.batch_size), 64, 0)]
+        trainer.network.detector.zero_grad()
+        parts = batches[BatchSpec(range(trainer.config.batch_size), 64, 0)]
         for part in parts:
             emptied = max(0, 2 - part.position)
             part.targets.valid[:emptied] = False
             part.targets.counts = part.targets.valid.sum(1).tolist()
         trainer.accumulate_gradients(parts)
-    return {name: one.grad.clone() for name, one in trainer.detector.named_parameters() if one.requires_grad}
+    return {name: one.grad.clone() for name, one in trainer.network.detector.named_parameters() if one.requires_grad}
 
 
-def with_nan_on_the_last_rank(settings, data, team):
-    trainer, batches = set_up(settings, data, team)
-    before = [parameter.clone() for parameter in trainer.detector.parameters()]
-    (part,) = batches[Order(range(4), 64, 0)]
-    spoiled = replace(part, images=part.images * torch.nan) if team.rank == team.size - 1 else part
-    skipped = not trainer.train_step([spoiled]) and all(map(torch.equal, before, trainer.detector.parameters()))
-    recovered = bool(trainer.train_step([part]))
+def with_nan_on_the_last_rank(settings, data, world):
+    trainer, batches = set_up(settings, data, world)
+    before = [parameter.clone() for parameter in trainer.network.detector.parameters()]
+    (part,) = batches[BatchSpec(range(4), 64, 0)]
+    spoiled = replace(part, images=part.images * torch.nan) if world.rank == world.size - 1 else part
+    skipped = not trainer([spoiled]) and all(map(torch.equal, before, trainer.network.detector.parameters()))
+    recovered = bool(trainer([part]))
     try:
         while True:
-            trainer.train_step([spoiled])
+            trainer([spoiled])
     except vision.UserError as error:
-        return team.gathered({"skipped": skipped, "recovered": recovered, "message": str(error), "names": part.names})
+        return world.all_gather(
+            {"skipped": skipped, "recovered": recovered, "message": str(error), "names": part.names}
+        )
 
 
-def metrics(model, data, team):
-    return vision.evaluate(vision.load(model, "cpu", "fp32"), data, team=team)
+def metrics(model, data, world):
+    return vision.evaluate(vision.load(model, "cpu", "fp32"), data, world=world)
 
 
-def run_all(tasks, team=None):
-    return {name: globals()[function](*arguments, team or Team()) for name, (function, *arguments) in tasks.items()}
+def run_all(tasks, world=None):
+    return {
+        name: globals()[function](*arguments, world or Distributed()) for name, (function, *arguments) in tasks.items()
+    }
 
 
 if __name__ == "__main__":
-    job, team = Path(sys.argv[1]), join_team()
-    outcomes = run_all(json.loads(job.read_text()), team)
-    team.finish()
-    if team.leads:
+    job, world = Path(sys.argv[1]), init_distributed()
+    outcomes = run_all(json.loads(job.read_text()), world)
+    world.finish()
+    if world.is_main:
         torch.save(outcomes, job.with_suffix(".pt"))

@@ -9,10 +9,10 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 import vision
-from vision.build import build_detector
+from tests.helpers import denoising, new_detector
 from vision.config import load_config
-from vision.detr import criterion
-from vision.detr.postprocess import decode
+from vision.losses import SetCriterion
+from vision.models.postprocess import decode
 
 MODELS = {
     "denoising": {"model.head.denoising": 8, "model.neck.encoder_layers": 1, "model.backbone.drop_path": 0.1},
@@ -25,7 +25,7 @@ MODELS = {
 @pytest.fixture(params=MODELS)
 def detector(request, tiny, tiny_vit):
     backbone = {"model.backbone.name": tiny_vit} if request.param == "groups" else {}
-    return build_detector(load_config("detr_swin", tiny | MODELS[request.param] | backbone).model, 3)
+    return new_detector(load_config("detr_swin", tiny | MODELS[request.param] | backbone).model, 3)
 
 
 class OneDevice(TorchFunctionMode):
@@ -40,13 +40,13 @@ class OneDevice(TorchFunctionMode):
 def test_no_tensor_is_left_on_the_host_and_no_value_is_read(detector, make_targets, monkeypatch):
     real = torch.autocast
     monkeypatch.setattr(torch, "autocast", lambda _, **options: real("cpu", **options))  # meta has none
-    monkeypatch.setattr(criterion, "hungarian_match", lambda sets, *_: torch.zeros_like(sets.boxes[..., 0]).long())
+    criterion = SetCriterion(matcher=lambda sets, *_: torch.zeros_like(sets.boxes[..., 0]).long())
     targets = make_targets([3, 0])
     targets.warps = torch.eye(2, 3).repeat(2, 1, 1)
     detector, targets = detector.to("meta"), targets.map(lambda tensor: tensor.to("meta"))
     images = torch.empty(2, len(detector.mean), 64, 96, device="meta")
     with OneDevice():
-        sum(criterion.detection_loss(detector(images, detector.noised(targets)), targets).values()).backward()
+        sum(criterion(detector(images, denoising(detector, targets)), targets).values()).backward()
         boxes, _, _ = decode(detector.eval()(images))
     assert boxes.is_meta and all(parameter.grad.is_meta for parameter in detector.parameters())
 
@@ -58,7 +58,7 @@ def test_the_model_compiles_to_one_graph_for_all_batches(detector, make_targets)
     for counts in ([3, 0], [1, 17], [0, 0]):
         images = torch.randint(256, (2, len(detector.mean), 64, 64), dtype=torch.uint8)
         with torch.autocast("cpu"):
-            assert compiled(images, detector.noised(make_targets(counts))).boxes.isfinite().all()
+            assert compiled(images, denoising(detector, make_targets(counts))).boxes.isfinite().all()
     assert len(graphs) == 1 and "grid_sample" not in graphs[0]
 
 

@@ -15,7 +15,7 @@ import torch
 from safetensors.torch import load_file
 
 import vision
-from vision.weights.checkpoint import Checkpoint
+from vision.checkpoint.checkpoint import Checkpoint
 
 SCRIPT = Path(__file__).with_name("rank_script.py")
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1"]
@@ -126,9 +126,9 @@ def test_a_failure_on_one_rank_ends_all_and_the_run_resumes_on_fewer(config, tin
     (tmp_path / "sitecustomize.py").write_text(
         "import os, time\n"
         "if os.environ.get('RANK') == '1':\n"
-        "    from vision.training.step import Trainer\n"
-        "    step = Trainer.train_step\n"
-        "    Trainer.train_step = lambda self, *rest: step(self, *rest) if self.step < 5 else {}['planted']\n"
+        "    from vision.training.step import TrainStep\n"
+        "    step = TrainStep.__call__\n"
+        "    TrainStep.__call__ = lambda self, *rest: step(self, *rest) if self.step < 5 else {}['planted']\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
     settings, out = tiny | {"train.save_minutes": 0, "train.device": "cpu", "train.ema": 0}, tmp_path / "run"
@@ -158,4 +158,4 @@ def test_a_signal_to_the_launcher_makes_its_ranks_save_and_stop(tiny, pairs, tmp
         assert launcher.wait(60) == 143
     finally:
         launcher.kill()
-    assert Checkpoint.read(tmp_path / "resume.safetensors").training["position"]["step"] > 0
+    assert Checkpoint.read(tmp_path / "resume.safetensors").training["state"]["step"] > 0

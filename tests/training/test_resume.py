@@ -12,10 +12,10 @@ from safetensors.torch import load_file
 
 import vision
 from benchmarks.kills import survive_kills
-from vision.folders import claimed
-from vision.training.keeper import Keeper
-from vision.training.step import Trainer
-from vision.weights.checkpoint import Checkpoint
+from vision.checkpoint.checkpoint import Checkpoint
+from vision.training.step import TrainStep
+from vision.training.trainer import Trainer
+from vision.utils.folders import claimed
 
 RANDOM = {"model.head.dropout": 0.1, "model.head.denoising": 4, "model.backbone.drop_path": 0.2}
 
@@ -30,14 +30,14 @@ def train(data, tiny, tmp_path, monkeypatch):
     """Trains 10 steps into a folder of `tmp_path`. With `stop`, the step of that number gets a signal."""
 
     def run(name, settings=(), stop=None, number=signal.SIGTERM, config="detr_swin", data=data, **options):
-        def step(self, *arguments, real=Trainer.train_step):
+        def step(self, *arguments, real=TrainStep.__call__):
             if self.step + 1 == stop:
                 signal.raise_signal(number)
             return real(self, *arguments)
 
         overrides = tiny | {"train.epochs": 4, "train.device": "cpu"} | dict(settings)
         with monkeypatch.context() as patch:
-            patch.setattr(Trainer, "train_step", step)
+            patch.setattr(TrainStep, "__call__", step)
             try:
                 return vision.train(config, data, tmp_path / name, overrides=overrides, **options)
             except SystemExit as exit:
@@ -99,7 +99,7 @@ def test_the_run_is_found_without_out(train, data, tiny, tmp_path, monkeypatch):
 
 def test_a_run_that_is_still_going_is_not_resumed(train, tmp_path, monkeypatch):
     train("run", stop=1)
-    monkeypatch.setattr("vision.folders._SECONDS_TO_LET_GO", 0)
+    monkeypatch.setattr("vision.utils.folders._SECONDS_TO_LET_GO", 0)
     with claimed(tmp_path / "run", "", resume=True), pytest.raises(vision.UserError, match="Another process"):
         train("run", resume=True)
 
@@ -108,15 +108,15 @@ def test_a_full_disk_leaves_the_previous_state(train, tmp_path, monkeypatch):
     def no_space(_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    def save_state(self, real=Keeper.save_state):
-        if self.trainer.step == 4:
+    def save_state(self, real=Trainer.save):
+        if self.step.step == 4:
             patch.setattr(os, "fsync", no_space)
         real(self)
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(Keeper, "save_state", save_state)
+        patch.setattr(Trainer, "save", save_state)
         train("run", {"train.save_minutes": 0})
-    assert Checkpoint.read(tmp_path / "run/resume.safetensors").training["position"]["step"] == 3
+    assert Checkpoint.read(tmp_path / "run/resume.safetensors").training["state"]["step"] == 3
     assert not list(tmp_path.glob("run/*.partial"))
 
 
@@ -132,7 +132,7 @@ def test_running_out_of_memory_ends_with_advice(train, monkeypatch, settings, ad
     def too_much(*_):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(Trainer, "accumulate_gradients", too_much)
+    monkeypatch.setattr(TrainStep, "accumulate_gradients", too_much)
     with pytest.raises(vision.UserError, match="ran out of memory"):
         train("run")
     for given in (settings, {}):  # what a resume was given is kept, even if it then fails
@@ -148,13 +148,13 @@ def test_killed_runs_resume_to_the_same_weights(data, tiny, tmp_path):
 
 
 def test_a_killed_loader_worker_saves_the_run_and_says_how_to_go_on(train, tmp_path, monkeypatch):
-    def step(self, *arguments, real=Trainer.train_step):
+    def step(self, *arguments, real=TrainStep.__call__):
         if self.step == 1:
             os.kill(multiprocessing.active_children()[0].pid, signal.SIGKILL)
         return real(self, *arguments)
 
     monkeypatch.setattr("torch.utils.data._utils.MP_STATUS_CHECK_INTERVAL", 0.5)
     with monkeypatch.context() as patch, pytest.raises(vision.UserError, match=r"(?s)worker was killed.*--resume"):
-        patch.setattr(Trainer, "train_step", step)
+        patch.setattr(TrainStep, "__call__", step)
         train("run", {"data.workers": 1})
-    assert Checkpoint.read(tmp_path / "run/resume.safetensors").training["position"]["step"] >= 2
+    assert Checkpoint.read(tmp_path / "run/resume.safetensors").training["state"]["step"] >= 2

@@ -129,7 +129,7 @@ def test_validation_counts_every_object_of_a_crowded_image(make_blocks, tiny, tm
     def perfect(model, split, *_):
         return Results(split.owners(), split.labels, split.boxes, np.linspace(0.9, 0.5, len(split.boxes)))
 
-    monkeypatch.setattr("vision.training.run.detect_split", perfect)
+    monkeypatch.setattr("vision.training.trainer.detect_split", perfect)
     run = vision.train("detr_swin", data, tmp_path, overrides=tiny | ({"train.max_detections": given} if given else {}))
     assert run.metrics["AP"] == pytest.approx(1 if counts_all else 1 / 101)
     assert (vision.load(run.best).threshold < 0.5) == counts_all

@@ -1,6 +1,5 @@
 """What every backbone promises."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,13 +8,12 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from vision.errors import UserError, listing
-from vision.structures import Alignment
 
 STRIDES = (4, 8, 16, 32)
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-class Backbone(nn.Module, ABC):
+class Backbone(nn.Module):
     """Maps images [B, 3, H, W], normalised with `mean` and `std`, to a list of NCHW maps from fine to coarse."""
 
     channels: list[int]
@@ -26,13 +24,9 @@ class Backbone(nn.Module, ABC):
     plain = False  # it gives only a transformer's last map, and so needs a pyramid
     _checkpointing = False
 
-    @abstractmethod
     def stages(self) -> list[list[nn.Module]]:
         """The pretrained layers from input to output, by stage. Parameters outside them train like the head's."""
-
-    def with_alignment(self, images: Tensor) -> tuple[list[Tensor], Alignment | None]:
-        """The maps and, from a backbone for two cameras, how it aligned them."""
-        return self(images), None
+        return []
 
     def freeze(self, stages: int | None = None) -> None:
         """Stop training the first `stages` stages, or all of them."""

@@ -11,6 +11,7 @@ from vision.backbones.base import Backbone, chosen_strides, drop_path_rates
 from vision.layers import FeedForward, Residual
 from vision.layers.attention import head_width
 from vision.ops.windows import window_attention
+from vision.utils.registry import register
 
 
 class WindowAttention(nn.Module):
@@ -72,6 +73,7 @@ class PatchMerging(nn.Module):
         return self.project(self.norm(rearrange(x, "b (h y) (w x) c -> b h w (x y c)", y=2, x=2)))
 
 
+@register("backbone", "swin")
 class Swin(Backbone):
     """Returns the stages' outputs as they are, with no final norm. Stages past the last stride are not built."""
 

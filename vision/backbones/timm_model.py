@@ -12,12 +12,13 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from vision.backbones.base import Backbone, chosen_strides
 from vision.errors import UserError
-from vision.state_dicts import check_finite
+from vision.utils.registry import register
 
 _ANY_SIZE_OPTIONS = ({"dynamic_img_size": True, "dynamic_img_pad": True}, {"strict_img_size": False})  # ViTs, Swins
 _PROBE_SIZE = (64, 96)
 
 
+@register("backbone", "timm")
 class TimmBackbone(Backbone):
     """Batch norm keeps its stored statistics in training, as they are better than those of a small batch.
 
@@ -45,8 +46,6 @@ class TimmBackbone(Backbone):
         last_at_stride = dict(zip(reductions, offered.out_indices, strict=True))
         indices = [last_at_stride[stride] for stride in self.strides]
         self.model = _create(name, pretrained=pretrained, out_indices=indices, **options)
-        if pretrained:
-            check_finite(self.model.state_dict(), f"timm's {name}")
         self.channels = self.model.feature_info.channels()
         self.mean, self.std = self.model.pretrained_cfg["mean"], self.model.pretrained_cfg["std"]
         self._multiple = 4 if any_size and not self.plain else 1  # a Swin takes only whole patches

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from vision.backbones.base import Backbone, drop_path_rates
 from vision.layers import EncoderBlock
+from vision.utils.registry import register
 
 _STAGES = 4
 
@@ -32,6 +33,7 @@ class ViTEmbedding(nn.Module):
         return x + positions.permute(0, 2, 3, 1).to(x.dtype)
 
 
+@register("backbone", "vit")
 class ViT(Backbone):
     """Returns the patch tokens after each block of `outputs`, through the final norm, as maps at the patch's stride.
 

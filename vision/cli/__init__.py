@@ -14,8 +14,8 @@ from vision.cli.evaluate import evaluate
 from vision.cli.export import export
 from vision.cli.predict import predict
 from vision.cli.train import train
-from vision.console import console
 from vision.errors import UserError
+from vision.utils.console import console
 
 _COMMANDS: dict[str, Callable[..., None]] = {
     one.__name__: one for one in (train, evaluate, predict, check_data, export)

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import vision
-from vision.cli.options import Out, Settings
+from vision.cli.options import Out, Plugins, Settings
 
 
 def check_data(
@@ -13,6 +13,7 @@ def check_data(
     config: Annotated[str, Option(help="Check for this config's input size, queries and cameras.")] = "detr_swin",
     to_coco: Annotated[Path | None, Option(help="Write all splits, as understood, into this COCO file.")] = None,
     out: Out = None,
+    plugins: Plugins = None,
 ) -> None:
     """Check a dataset, say what it holds, and draw its labels."""
     from vision.config.files import parse_overrides

@@ -6,10 +6,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 import vision
-from vision.allocator import freed_memory_kept
-from vision.cli.options import MODEL_HELP, Device, Out, Precision, Tile
+from vision.cli.options import MODEL_HELP, Device, Out, Plugins, Precision, Tile
 from vision.errors import UserError
-from vision.folders import claimed_output, existing
+from vision.utils.allocator import freed_memory_kept
+from vision.utils.folders import claimed_output, existing
 
 
 def evaluate(
@@ -35,6 +35,7 @@ def evaluate(
     report: Annotated[bool, Option(help="Write report.html.")] = True,
     device: Device = "auto",
     precision: Precision = "auto",
+    plugins: Plugins = None,
 ) -> None:
     """Measure the COCO AP of a model or of a results file, and show where it fails."""
     if (model is None) == (results is None):
@@ -45,9 +46,10 @@ def evaluate(
     if results and os.environ.get("RANK", "0") != "0":  # under torchrun, one rank scores a file
         return
 
-    from vision.console import say
-    from vision.evaluation.scoring import Scoring, score_results
+    from vision.evaluation.scoring import Scoring
     from vision.evaluation.summary import summary
+    from vision.inference.evaluate_results import score_results
+    from vision.utils.console import say
 
     alone = existing(data).is_file() and (results or not _is_labels(data))  # then its folder is no dataset's
     output = claimed_output(out, "evaluate", beside=None if alone else data)
@@ -58,12 +60,12 @@ def evaluate(
             metrics, about = score_results(results, data, split, folder, scoring)
         else:
             from vision.inference.evaluate import score_model
-            from vision.team import join_team
+            from vision.runtime.distributed import init_distributed
 
             stack.enter_context(freed_memory_kept())
-            loaded, team = vision.load(str(model), device, precision), join_team()
-            folder = team.from_leader(lambda: stack.enter_context(output))
-            metrics, about = score_model(loaded, data, split, folder, scoring, team, shift=shift, drop=drop, tile=tile)
+            loaded, world = vision.load(str(model), device, precision), init_distributed()
+            folder = world.run_on_main(lambda: stack.enter_context(output))
+            metrics, about = score_model(loaded, data, split, folder, scoring, world, shift=shift, drop=drop, tile=tile)
     say(f"{summary(metrics, about)}\nThe files are in {folder}.")
 
 

@@ -4,8 +4,8 @@ from typing import Annotated
 from typer import Option
 
 import vision
-from vision.cli.options import ModelSource
-from vision.console import say
+from vision.cli.options import ModelSource, Plugins
+from vision.utils.console import say
 
 
 def export(
@@ -19,6 +19,7 @@ def export(
             show_default="640 480",
         ),
     ] = None,
+    plugins: Plugins = None,
 ) -> None:
     """Export a model to ONNX, and check it against PyTorch."""
     difference = vision.export(model, out, image_size)

@@ -8,10 +8,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 import vision
-from vision.allocator import freed_memory_kept
-from vision.cli.options import Device, ModelSource, Out, Precision, Tile
+from vision.cli.options import Device, ModelSource, Out, Plugins, Precision, Tile
 from vision.errors import UserError
-from vision.folders import claimed_output
+from vision.utils.allocator import freed_memory_kept
+from vision.utils.folders import claimed_output
 
 
 def predict(
@@ -29,11 +29,12 @@ def predict(
     out: Out = None,
     device: Device = "auto",
     precision: Precision = "auto",
+    plugins: Plugins = None,
 ) -> None:
     """Find objects in images and videos, and draw them."""
-    from vision.console import say
     from vision.data.pairs import Pairing
     from vision.inference.sources import find_sources, with_partners
+    from vision.utils.console import say
 
     if tile and attention:
         raise UserError("--attention shows one pass over a whole image, so it does not go with --tile.")

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import vision
-from vision.cli.options import Out, Settings
+from vision.cli.options import Out, Plugins, Settings
 
 
 def train(
@@ -19,8 +19,12 @@ def train(
         bool, Option("--resume", help="Continue the run in --out, or else the latest of this config.")
     ] = False,
     devices: Annotated[int, Option(min=1, help="Train in this many processes, with a GPU each if there are GPUs.")] = 1,
+    plugins: Plugins = None,
 ) -> None:
     """Train a detector."""
     from vision.config.files import parse_overrides
 
-    vision.train(config, data, out, init, parse_overrides(settings or []), resume=resume, devices=devices)
+    overrides = parse_overrides(settings or [])
+    if plugins:  # so that the run's config.yaml names them
+        overrides["plugins"] = list(dict.fromkeys([*vision.load_config(config, overrides).plugins, *plugins]))
+    vision.train(config, data, out, init, overrides, resume=resume, devices=devices)

@@ -1,24 +1,49 @@
 """From a YAML file, its bases and `key=value` overrides to a checked config."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
 
-from vision.config.schema import ClassicHeadConfig, Config
+from vision.config.parts import typed_options
+from vision.config.schema import ClassicHeadConfig, Config, PartConfig
 from vision.errors import UserError, suggestion
-from vision.yaml_file import parse_yaml, read_yaml
+from vision.utils.registry import import_plugins, is_plugin, lookup
+from vision.utils.yaml_file import parse_yaml, read_yaml
 
 _PACKAGE = Path(__file__).parents[1]
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"  # wheel or checkout
 
 Settings = dict[str, Any]  # by dotted key
+ConfigSource = str | Path | Config | Mapping[str, Any]
 
 
-def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
-    """`source` is a file or a shipped config's name. `overrides` may be dotted or nested."""
-    return validated(_read(_find(str(source), Path()), ()) | flattened(overrides or {}), source)
+def load_config(source: ConfigSource, overrides: Mapping[str, Any] | None = None) -> Config:
+    """Read and check a config, and import the modules under its `plugins`.
+
+    Args:
+        source: A shipped config's name, a YAML file, a `Config`, or a dict like such a file's content.
+        overrides: Settings that replace those of `source`, by dotted key or nested.
+    """
+    if isinstance(source, Config):
+        settings, name = _given(source), "The config"
+    elif isinstance(source, Mapping):
+        settings, name = _with_base(dict(source), Path(), ()), "The config"
+    else:
+        settings, name = _read(_find(str(source), Path()), ()), str(source)
+    settings |= flattened(overrides or {})
+    if isinstance(plugins := settings.get("plugins"), list | tuple):
+        import_plugins(map(str, plugins))
+    return validated(settings, name)
+
+
+def load_data_config(path: Path) -> Config:
+    """Only what a config file says of its dataset. It imports nothing, since such a file may come with the data."""
+    wanted = ("data.", "model.cameras", "model.frame")
+    return validated({key: value for key, value in _read(path, ()).items() if key.startswith(wanted)}, path)
 
 
 def is_config(path: Path) -> bool:
@@ -63,13 +88,18 @@ def validated(settings: Settings, source: object) -> Config:
                 raise UserError(f"{source}: {key} is set, but {name} is also given a single value. Remove one of them.")
         section[last] = value
     try:
-        return Config.model_validate(nested)
+        config = Config.model_validate(nested)
     except ValidationError as error:
-        raise UserError("\n  ".join([f"{source} has settings to correct:", *map(_explained, error.errors())])) from None
+        faults = [_explained(one) for one in error.errors()]
+    else:
+        faults = [fault for key, part in config.parts().items() for fault in _check_part(key, part)]
+    if faults:
+        raise UserError("\n  ".join([f"{source} has settings to correct:", *faults]))
+    return config
 
 
 def changed(config: Config, settings: Settings) -> Config:
-    return validated(flattened(config.model_dump(exclude_unset=True)) | settings, "The config")
+    return validated(_given(config) | settings, "The config")
 
 
 def flattened(nested: Mapping[str, Any]) -> Settings:
@@ -78,6 +108,23 @@ def flattened(nested: Mapping[str, Any]) -> Settings:
 
 def known_keys() -> list[str]:
     return list(flattened(Config().model_dump()) | flattened({"model.head": ClassicHeadConfig().model_dump()}))
+
+
+def _given(config: Config) -> Settings:
+    return flattened(config.model_dump(exclude_unset=True))
+
+
+def _check_part(key: str, part: PartConfig) -> list[str]:
+    """The faults in a part's name and options. The options of a user's part get their types, in place."""
+    extra = part.model_extra if part.model_extra is not None else {}
+    if part.name in part.OURS or (part.KIND == "backbone" and not is_plugin("backbone", part.name)):
+        return [_not_a_setting(unknown, part) for unknown in flattened({key: extra})]
+    try:
+        typed = typed_options(part.KIND, lookup(part.KIND, part.name, part.OURS), part.options())
+    except UserError as error:
+        return [f"{key}: {error}"]
+    extra |= to_jsonable_python({name: typed[name] for name in extra})
+    return []
 
 
 def _leaves(nested: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
@@ -102,9 +149,12 @@ def _find(name: str, folder: Path) -> Path:
 def _read(path: Path, children: tuple[Path, ...]) -> Settings:
     if path.resolve() in children:
         raise UserError(f"{path} is its own base. Change or remove its `base:` line.")
-    content = read_yaml(path)
+    return _with_base(read_yaml(path), path.parent, (*children, path.resolve()))
+
+
+def _with_base(content: dict[str, Any], folder: Path, children: tuple[Path, ...]) -> Settings:
     base = content.pop("base", None)
-    inherited = _read(_find(str(base), path.parent), (*children, path.resolve())) if base else {}
+    inherited = _read(_find(str(base), folder), children) if base else {}
     sections = {key.rsplit(".", depth)[0] for key in known_keys() for depth in (1, 2) if "." in key}
     # A section whose lines are all commented out reads as null.
     return inherited | {
@@ -113,16 +163,19 @@ def _read(path: Path, children: tuple[Path, ...]) -> Settings:
 
 
 def _explained(error: Mapping[str, Any]) -> str:
-    parts = [str(part) for part in error["loc"]]
-    head = parts.pop(2) if parts[:2] == ["model", "head"] and len(parts) > 2 else None  # pydantic inserts its name
-    key, known = ".".join(parts), known_keys()
+    key = ".".join(str(part) for part in error["loc"])
+    key = re.sub(r"^(model\.head|criterion)\.\w+", r"\1", key)  # pydantic inserts the part's name
     if error["type"] == "extra_forbidden":
-        if key in known:
-            return f"{key} does not apply to the {head} head. Remove it."
-        key = next(iter(flattened({key: error["input"]})), key)
-        same_ending = [other for other in known if other.endswith(f".{key.rpartition('.')[2]}")]
-        near = f" Did you mean {' or '.join(same_ending)}?" if same_ending else suggestion(key, known)
-        return f"{key} is not a setting.{near or ' See docs/configuration.md.'}"
-    key = next((other for other in known if key.startswith(f"{other}.")), key)  # leave out list and union indices
+        return _not_a_setting(next(iter(flattened({key: error["input"]})), key))
+    key = next((other for other in known_keys() if key.startswith(f"{other}.")), key)  # less list and union indices
     given = "" if isinstance(error["input"], dict) else f" is {error['input']!r}"
     return f"{key}{given}: {error['msg'].removeprefix('Value error, ')}."
+
+
+def _not_a_setting(key: str, part: PartConfig | None = None) -> str:
+    known = known_keys()
+    if part and key in known:
+        return f"{key} does not apply to the {part.name} {part.KIND}. Remove it."
+    same_ending = [other for other in known if other.endswith(f".{key.rpartition('.')[2]}")]
+    near = f" Did you mean {' or '.join(same_ending)}?" if same_ending else suggestion(key, known)
+    return f"{key} is not a setting.{near or ' See docs/configuration.md.'}"

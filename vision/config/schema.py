@@ -1,6 +1,6 @@
 """Every setting, with its type, range and default. docs/configuration.md explains them."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -33,7 +33,25 @@ def _require(holds: object, remedy: str) -> None:
         raise ValueError(remedy)
 
 
-class BackboneConfig(Section):
+class PartConfig(Section):
+    """Names a registered part. Further keys are the options of a user's part, which files.py checks."""
+
+    model_config = ConfigDict(extra="allow")
+    KIND: ClassVar[str]
+    OURS: ClassVar[tuple[str, ...]] = ()  # known here, so that a config is checked without importing torch
+    NOT_OPTIONS: ClassVar[set[str]] = set()  # the keys that are for the builder
+
+    name: str
+
+    def options(self) -> dict[str, Any]:
+        """The keywords for the part's constructor."""
+        options = self.model_dump(exclude={"name", *self.NOT_OPTIONS}, exclude_none=True)
+        return options | (self.model_extra or {})
+
+
+class BackboneConfig(PartConfig):
+    KIND, NOT_OPTIONS = "backbone", {"pretrained", "freeze", "drop_path", "checkpointing"}
+
     name: str = "swin_tiny"
     pretrained: bool = True
     strides: list[PositiveInt] | None = None
@@ -43,8 +61,10 @@ class BackboneConfig(Section):
     checkpointing: bool = False
 
 
-class NeckConfig(Section):
-    name: Literal["pyramid", "linear", "c2f"] = "pyramid"
+class NeckConfig(PartConfig):
+    KIND, OURS, NOT_OPTIONS = "neck", ("pyramid", "linear", "c2f"), {"encoder_layers"}
+
+    name: str = "pyramid"
     blocks: PositiveInt | None = None
     eps: PositiveFloat | None = None
     encoder_layers: NonNegativeInt = 0
@@ -55,8 +75,13 @@ class NeckConfig(Section):
         return self
 
 
-class _HeadConfig(Section):
+class HeadConfig(PartConfig):
+    KIND, OURS, NOT_OPTIONS = "head", ("deformable", "classic"), {"width"}
+
     width: Annotated[int, Field(gt=0, multiple_of=4)] = 128
+
+
+class _HeadConfig(HeadConfig):
     queries: PositiveInt = 300
     layers: PositiveInt = 2
     heads: PositiveInt = 4
@@ -66,7 +91,7 @@ class _HeadConfig(Section):
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
         for key, heads in self:
-            if key.endswith("heads"):
+            if key.endswith("heads") and key in type(self).model_fields:
                 _require(self.width % heads == 0, f"width ({self.width}) must be a multiple of {key} ({heads})")
         return self
 
@@ -91,12 +116,20 @@ class ClassicHeadConfig(_HeadConfig):
     encoder_layers: NonNegativeInt = 2
 
 
-def _head_name(head: Any) -> Any:
-    return head.get("name", "deformable") if isinstance(head, dict) else getattr(head, "name", None)
+def _by_name(*ours: str) -> Discriminator:
+    """Picks the section of one of our parts, by default the first, or else the one for a user's part."""
+
+    def tag(part: Any) -> str:
+        name = part.get("name", ours[0]) if isinstance(part, dict) else getattr(part, "name", ours[0])
+        return name if name in ours else "registered"
+
+    return Discriminator(tag)
 
 
-class FusionConfig(Section):
-    name: Literal["deformable", "add"] = "deformable"
+class FusionConfig(PartConfig):
+    KIND, OURS, NOT_OPTIONS = "fusion", ("deformable", "add"), {"shared"}
+
+    name: str = "deformable"
     shared: bool = True
 
 
@@ -107,8 +140,10 @@ class ModelConfig(Section):
     backbone: BackboneConfig = BackboneConfig()
     neck: NeckConfig = NeckConfig()
     head: Annotated[
-        Annotated[DeformableHeadConfig, Tag("deformable")] | Annotated[ClassicHeadConfig, Tag("classic")],
-        Discriminator(_head_name, custom_error_type="head", custom_error_message="name must be deformable or classic"),
+        Annotated[DeformableHeadConfig, Tag("deformable")]
+        | Annotated[ClassicHeadConfig, Tag("classic")]
+        | Annotated[HeadConfig, Tag("registered")],
+        _by_name(*HeadConfig.OURS),
     ] = DeformableHeadConfig()
 
     @model_validator(mode="after")
@@ -118,6 +153,28 @@ class ModelConfig(Section):
         else:
             _require(self.fusion.model_dump() == FusionConfig().model_dump(), "model.fusion needs model.cameras: both")
         return self
+
+
+class CriterionConfig(PartConfig):
+    KIND, OURS = "criterion", ("detr",)
+
+
+class MatcherConfig(Section):
+    class_cost: NonNegativeFloat | None = None
+    l1_cost: NonNegativeFloat = 5.0
+    giou_cost: NonNegativeFloat = 2.0
+
+
+class SetCriterionConfig(CriterionConfig):
+    name: Literal["detr"] = "detr"
+    class_weight: NonNegativeFloat = 1.0
+    l1_weight: NonNegativeFloat = 5.0
+    giou_weight: NonNegativeFloat = 2.0
+    no_object_weight: PositiveFloat = 0.1
+    proposal_weight: NonNegativeFloat = 1.0
+    denoising_weight: NonNegativeFloat = 1.0
+    alignment_weight: NonNegativeFloat = 1.0
+    matcher: MatcherConfig = MatcherConfig()
 
 
 class SplitConfig(Section):
@@ -197,6 +254,7 @@ class TrainConfig(Section):
     device: str = "auto"
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     compile: bool = False
+    loggers: list[Literal["tensorboard"]] = ["tensorboard"]
     save_minutes: NonNegativeFloat = 5.0
 
     @model_validator(mode="after")
@@ -206,12 +264,28 @@ class TrainConfig(Section):
 
 
 class Config(Section):
+    """All settings, by section. It cannot be changed: `load_config(config, overrides)` gives a changed copy."""
+
+    plugins: list[str] = []
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     init: str | None = None
     model: ModelConfig = ModelConfig()
+    criterion: Annotated[
+        Annotated[SetCriterionConfig, Tag("detr")] | Annotated[CriterionConfig, Tag("registered")],
+        _by_name(*CriterionConfig.OURS),
+    ] = SetCriterionConfig()
     data: DataConfig = DataConfig()
     augment: AugmentConfig = AugmentConfig()
     train: TrainConfig = TrainConfig()
+
+    def parts(self) -> dict[str, PartConfig]:
+        """By their keys."""
+        of_model = {f"model.{name}": getattr(self.model, name) for name in ("backbone", "fusion", "neck", "head")}
+        return of_model | {"criterion": self.criterion}
+
+    def queries(self) -> int | None:
+        """The most objects that the head finds in one image, if its config says."""
+        return getattr(self.model.head, "queries", None)
 
     def sizing(self) -> Sizing:
         return Sizing(self.data.size, self.data.max_size, self.data.antialias)

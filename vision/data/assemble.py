@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from vision.data.formats.draft import Draft, Entry, tally
-from vision.data.image_check import Checked, check_images
-from vision.data.lookalikes import is_repeat, visible_name
+from vision.data.checks.images import Checked, check_images
+from vision.data.checks.lookalikes import is_repeat, visible_name
+from vision.data.formats.raw import Entry, RawSplit, tally
 from vision.data.records import Split
 from vision.errors import UserError, listing
 from vision.structures import Category
@@ -46,9 +46,9 @@ def _faults(entry: Entry, results: dict[Path, Checked | str]) -> Iterator[str]:
         yield f"{entry.image} is {image.width}x{image.height}, but {claim}. {remedy}, or correct the size."
 
 
-def merge_categories(drafts: Iterable[Draft]) -> tuple[list[Category], list[str]]:
+def merge_categories(raw_splits: Iterable[RawSplit]) -> tuple[list[Category], list[str]]:
     """One category for each name, sorted by id. The first draft to give a name gives its id."""
-    written = [category for draft in drafts for category in draft.categories]
+    written = [category for raw in raw_splits for category in raw.categories]
     stated = [Category(category.id, visible_name(category.name)) for category in written]
     ids: dict[str, int] = {}
     taken: set[int] = set()
@@ -68,10 +68,10 @@ def merge_categories(drafts: Iterable[Draft]) -> tuple[list[Category], list[str]
 
 
 def build_split(
-    name: str, draft: Draft, categories: list[Category], measured: dict[Path, Checked] | None
+    name: str, raw: RawSplit, categories: list[Category], measured: dict[Path, Checked] | None
 ) -> tuple[Split, list[str]]:
     """With no images `measured`, sizes and boxes are taken as stated, but for repeated boxes."""
-    entries = draft.entries
+    entries = raw.entries
     objects = [box for entry in entries for box in entry.boxes]
     owners = np.repeat(np.arange(len(entries)), [len(entry.boxes) for entry in entries])
     checked = [measured[entry.image][:3] if measured else (*(entry.size or (0, 0)), 0) for entry in entries]
@@ -79,14 +79,14 @@ def build_split(
     limits = np.tile(sizes[owners], 2)
 
     stated = np.fromiter(chain.from_iterable(box.corners for box in objects), np.float64).reshape(-1, 4)
-    if draft.fractional:
+    if raw.fractional:
         stated *= limits
     elif 0 < stated.max(initial=0) <= 1.01 and (stated % 1).any():
         raise UserError(
             f"The boxes in {entries[owners[0]].source} lie within one pixel, so they seem to be fractions of the "
             "image's size. This format takes pixels: convert them."
         )
-    if draft.inclusive:
+    if raw.inclusive:
         stated = _at_least_a_pixel(stated, limits)
     boxes = stated.clip(0, limits) if measured else stated
     sides = boxes[:, 2:] - boxes[:, :2]

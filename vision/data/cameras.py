@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from vision.data.formats.draft import Draft, Entry
+from vision.data.formats.raw import Entry, RawSplit
 from vision.data.formats.tree import Tree
 from vision.errors import UserError, listing
 from vision.structures import Cameras
@@ -12,9 +12,9 @@ _PAIRING_HELP = (
 )
 
 
-def choose_cameras(drafts: list[Draft], tree: Tree, cameras: Cameras) -> list[str]:
+def choose_cameras(raw_splits: list[RawSplit], tree: Tree, cameras: Cameras) -> list[str]:
     """Set each entry's `image` to the one that its boxes are drawn on, and its `inputs`. Returns notes."""
-    twins = {entry.image: tree.pairing.twins(entry.image) for draft in drafts for entry in draft.entries if entry.found}
+    twins = {entry.image: tree.pairing.twins(entry.image) for raw in raw_splits for entry in raw.entries if entry.found}
     if cameras.use == "visible":  # a folder beside the dataset may be another dataset
         twins = {
             image: own for image, own in twins.items() if own and all(twin.is_relative_to(tree.root) for twin in own)
@@ -26,9 +26,9 @@ def choose_cameras(drafts: list[Draft], tree: Tree, cameras: Cameras) -> list[st
 
     seen = ["visible", "thermal"] if cameras.use == "both" else [cameras.use]
     faults, frames = [], {}
-    for draft in drafts:
+    for raw in raw_splits:
         scenes: dict[frozenset[Path], Entry] = {}
-        for entry in draft.entries:
+        for entry in raw.entries:
             if not entry.found:  # reported with the other missing images
                 scenes[frozenset([entry.image, entry.source])] = entry
                 continue
@@ -45,7 +45,7 @@ def choose_cameras(drafts: list[Draft], tree: Tree, cameras: Cameras) -> list[st
                     frames[scene] = frame
                     inputs = tuple(images[camera] for camera in seen)
                     scenes[scene] = entry._replace(image=images[frame], inputs=inputs)
-        draft.entries = list(scenes.values())
+        raw.entries = list(scenes.values())
     if faults:
         raise UserError("\n".join([f"{len(faults):,} images cannot be paired:", *faults, _PAIRING_HELP]))
     return [

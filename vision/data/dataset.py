@@ -5,16 +5,16 @@ from pathlib import Path
 
 from vision.data.assemble import build_split, measure_images, merge_categories
 from vision.data.cameras import choose_cameras
+from vision.data.checks.lookalikes import similar_names, twin_boxes
 from vision.data.formats import coco
-from vision.data.formats.draft import Draft, Entry, Reading, collector_paused, tally
+from vision.data.formats.raw import DatasetSource, Entry, RawSplit, collector_paused, tally
+from vision.data.formats.recognition import recognise
 from vision.data.formats.tree import UNSPLIT, Tree, split_mentioned, split_named
 from vision.data.images import is_drawn_output, is_unread_image
-from vision.data.layout import recognise
-from vision.data.lookalikes import similar_names, twin_boxes
 from vision.data.records import Dataset
 from vision.errors import UserError, listing
-from vision.folders import existing
 from vision.structures import Cameras, Category, Layout
+from vision.utils.folders import existing
 
 VAL_OR_ONLY = ""  # as a split's name
 
@@ -38,22 +38,22 @@ def open_dataset(
     path, cameras, layout = existing(path), cameras or Cameras(), layout or Layout()
     try:
         tree, reading = recognise(path, cameras, layout)
-        drafts, notes = _read_splits(reading, splits, path)
+        raw_splits, notes = _read_splits(reading, splits, path)
         notes += _unread_images(tree)
-        notes += choose_cameras(list(drafts.values()), tree, cameras)
+        notes += choose_cameras(list(raw_splits.values()), tree, cameras)
         for_training = splits is None or "train" in map(split_named, splits)
-        test_files = _test_files(reading, drafts, tree, cameras) if for_training else []
+        test_files = _test_files(reading, raw_splits, tree, cameras) if for_training else []
     except OSError as error:
         cause = f"{error.filename or path} cannot be read ({error.strerror})"
         raise UserError(f"{cause}. Check the path and its permissions.") from None
-    categories, renumbered = merge_categories(drafts.values())
+    categories, renumbered = merge_categories(raw_splits.values())
     _check_class_setting(layout.classes, reading.format, categories, path)
     notes += renumbered + similar_names(categories)
-    sizes = measure_images([entry for draft in drafts.values() for entry in draft.entries], tree.root)
+    sizes = measure_images([entry for raw in raw_splits.values() for entry in raw.entries], tree.root)
     built = {}
-    for name, draft in drafts.items():
-        built[name], repairs = build_split(name, draft, categories, sizes)
-        notes += draft.notes + repairs + twin_boxes(name, built[name], categories)
+    for name, raw in raw_splits.items():
+        built[name], repairs = build_split(name, raw, categories, sizes)
+        notes += raw.notes + repairs + twin_boxes(name, built[name], categories)
     return Dataset(tree.root, reading.format, categories, built, list(dict.fromkeys(notes)), test_files)
 
 
@@ -63,15 +63,15 @@ def open_annotations(path: Path, split: str | None = None, encoding: str = "utf-
 
     Boxes stay as stated, except that repeated ones are dropped.
     """
-    draft = coco.read_labels(path, encoding)
-    parts = coco.by_split_field(draft) or {split_mentioned(path.parts[-2:]) or UNSPLIT: draft}
+    raw = coco.read_labels(path, encoding)
+    parts = coco.by_split_field(raw) or {split_mentioned(path.parts[-2:]) or UNSPLIT: raw}
     usual = next(iter(parts)) if len(parts) == 1 else "val"
     name = (split_named(split) or split) if split else usual
     if name not in parts:
         raise UserError(f"{path} has no '{name}' split. Choose from: {listing(parts)}.")
-    categories, _ = merge_categories([draft])
+    categories, _ = merge_categories([raw])
     built, repairs = build_split(name, parts[name], categories, None)
-    return Dataset(path.parent, "COCO", categories, {name: built}, draft.notes + repairs)
+    return Dataset(path.parent, "COCO", categories, {name: built}, raw.notes + repairs)
 
 
 def _check_class_setting(classes: list[str] | None, format: str, categories: list[Category], path: Path) -> None:
@@ -83,7 +83,9 @@ def _check_class_setting(classes: list[str] | None, format: str, categories: lis
         )
 
 
-def _read_splits(reading: Reading, wanted: Collection[str] | None, path: Path) -> tuple[dict[str, Draft], list[str]]:
+def _read_splits(
+    reading: DatasetSource, wanted: Collection[str] | None, path: Path
+) -> tuple[dict[str, RawSplit], list[str]]:
     readers, notes = dict(reading.splits), list(reading.notes)
     if trainval := readers.pop("trainval", None):
         readers.setdefault("train", trainval)
@@ -102,25 +104,29 @@ def _read_splits(reading: Reading, wanted: Collection[str] | None, path: Path) -
     if names.isdisjoint(readers):
         raise UserError(f"{path} has no {listing(wanted or [])} split. Choose from: {listing(readers)}.")
     needed = names | {"val"} if "train" in names else names
-    drafts = {name: readers[name]() for name in ("train", "val", "test", UNSPLIT) if name in needed & readers.keys()}
-    for draft in drafts.values():
-        notes += _drop_strays(draft)
-        _drop_repeats(draft)
-    if wanted is None and "test" in drafts and len(drafts) > 1:  # public datasets list test images that few download
-        absent = [entry.image.name for entry in drafts["test"].entries if not entry.found]
+    raw_splits = {
+        name: readers[name]() for name in ("train", "val", "test", UNSPLIT) if name in needed & readers.keys()
+    }
+    for raw in raw_splits.values():
+        notes += _drop_strays(raw)
+        _drop_repeats(raw)
+    if (
+        wanted is None and "test" in raw_splits and len(raw_splits) > 1
+    ):  # public datasets list test images that few download
+        absent = [entry.image.name for entry in raw_splits["test"].entries if not entry.found]
         notes += tally("Images of 'test' that are not there, and without which it cannot be scored", absent)
-        drafts["test"].entries = [entry for entry in drafts["test"].entries if entry.found]
-    if "train" in drafts and "val" in drafts:
-        notes += _separate(drafts, path)
+        raw_splits["test"].entries = [entry for entry in raw_splits["test"].entries if entry.found]
+    if "train" in raw_splits and "val" in raw_splits:
+        notes += _separate(raw_splits, path)
 
-    empty = [name for name, draft in drafts.items() if not draft.entries]
-    drafts = {name: draft for name, draft in drafts.items() if draft.entries and name in names}
-    if not drafts:
+    empty = [name for name, raw in raw_splits.items() if not raw.entries]
+    raw_splits = {name: raw for name, raw in raw_splits.items() if raw.entries and name in names}
+    if not raw_splits:
         raise UserError(f"The {listing(empty)} split of {path} lists no images. Export it again, with its images.")
-    return drafts, notes + [f"The '{name}' split has no images." for name in empty]
+    return raw_splits, notes + [f"The '{name}' split has no images." for name in empty]
 
 
-def _test_files(reading: Reading, drafts: dict[str, Draft], tree: Tree, cameras: Cameras) -> list[Path]:
+def _test_files(reading: DatasetSource, raw_splits: dict[str, RawSplit], tree: Tree, cameras: Cameras) -> list[Path]:
     """The images that training must stay clear of, as far as they are there. They are not decoded."""
     if "test" in reading.splits:
         try:
@@ -129,7 +135,7 @@ def _test_files(reading: Reading, drafts: dict[str, Draft], tree: Tree, cameras:
             raise UserError(f"{error}\nTraining reads the test split too, to keep its images out.") from None
         images = [entry.image for entry in entries if entry.found]
     else:  # a test folder often has no labels at all
-        used = {file for draft in drafts.values() for entry in draft.entries for file in (entry.image, *entry.inputs)}
+        used = {file for raw in raw_splits.values() for entry in raw.entries for file in (entry.image, *entry.inputs)}
         folders = {image.parent for image in tree.images} - {file.parent for file in used}
         folders = {folder for folder in folders if "test" in map(split_named, tree.parts(folder))}
         images = [image for image in tree.images if image.parent in folders]
@@ -138,15 +144,15 @@ def _test_files(reading: Reading, drafts: dict[str, Draft], tree: Tree, cameras:
     return [image for image in dict.fromkeys(images) if not is_drawn_output(image) and not is_unread_image(image)]
 
 
-def _drop_strays(draft: Draft) -> list[str]:
+def _drop_strays(raw: RawSplit) -> list[str]:
     """Leave out, in place, the files that only lie among the images. They would be taught as background."""
     kept, drawn = [], []
-    for entry in draft.entries:
+    for entry in raw.entries:
         if entry.found and not entry.boxes and is_drawn_output(entry.image):
             drawn.append(entry.image.name)
         elif entry.labelled or not entry.found or not is_unread_image(entry.image):
             kept.append(entry)
-    draft.entries = kept
+    raw.entries = kept
     return tally("Pictures left out as viper-detr drew them", drawn)
 
 
@@ -159,27 +165,27 @@ def _unread_images(tree: Tree) -> list[str]:
     return tally("Images left out as their kind is not read; convert them to PNG or JPEG", names)
 
 
-def _drop_repeats(draft: Draft) -> None:
+def _drop_repeats(raw: RawSplit) -> None:
     seen: dict[Path, Entry] = {}
-    for entry in draft.entries:
+    for entry in raw.entries:
         if (first := seen.setdefault(entry.image, entry)) is not entry and first.boxes != entry.boxes:
             sources = listing(dict.fromkeys([first.source, entry.source]))
             raise UserError(f"{entry.image} is labelled twice, in {sources}. Keep one entry, with all its boxes.")
-    draft.entries = list(seen.values())
+    raw.entries = list(seen.values())
 
 
-def _separate(drafts: dict[str, Draft], path: Path) -> list[str]:
+def _separate(raw_splits: dict[str, RawSplit], path: Path) -> list[str]:
     """Keep validation images out of training, in place."""
-    train, val = ([_identity(entry) for entry in drafts[name].entries] for name in ("train", "val"))
+    train, val = ([_identity(entry) for entry in raw_splits[name].entries] for name in ("train", "val"))
     shared = set(train) & set(val)
     if shared and shared >= set(train):
         if not shared >= set(val):
             raise UserError(f"Every training image of {path} is in 'val' too. Give each split its own images.")
-        drafts[UNSPLIT] = drafts.pop("train")
-        drafts[UNSPLIT].notes += drafts.pop("val").notes
+        raw_splits[UNSPLIT] = raw_splits.pop("train")
+        raw_splits[UNSPLIT].notes += raw_splits.pop("val").notes
         return ["The training and validation splits hold the same images, so they count as one unsplit set."]
-    entries = list(zip(train, drafts["train"].entries, strict=True))
-    drafts["train"].entries = [entry for file, entry in entries if file not in shared]
+    entries = list(zip(train, raw_splits["train"].entries, strict=True))
+    raw_splits["train"].entries = [entry for file, entry in entries if file not in shared]
     removed = [entry.image.name for file, entry in entries if file in shared]
     return tally("Images removed from 'train' as they are in 'val' too", removed)
 

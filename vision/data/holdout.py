@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vision.data.image_check import digest
+from vision.data.checks.images import digest
 from vision.data.pairs import Pairing
 from vision.data.records import Split
 from vision.data.shots import find_shots, source_name
@@ -36,7 +36,7 @@ def hold_out(pool: Split, root: Path, share: float, earlier: SplitRecord) -> tup
     val = (draws < min(share, most)) | (draws == -np.inf)
 
     # Each side needs boxes, and training has the first claim.
-    has_objects = with_objects(pool)
+    has_objects = pool.with_objects()
     if not (val & has_objects).any():
         candidates = draws[has_objects] if has_objects.sum() > 1 else draws[~has_objects]
         val |= (draws == candidates.min()) & (draws < np.inf)
@@ -45,11 +45,6 @@ def hold_out(pool: Split, root: Path, share: float, earlier: SplitRecord) -> tup
 
     train = ~_near(val, shots)
     return (train if (train & has_objects).any() else ~val), val
-
-
-def with_objects(split: Split) -> np.ndarray:
-    """A mask of the images that have a box to learn from."""
-    return np.bincount(split.owners()[~split.ignored], minlength=len(split)) > 0
 
 
 def _draws(pool: Split, root: Path, shots: list[list[int]]) -> np.ndarray:

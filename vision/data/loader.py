@@ -1,4 +1,4 @@
-"""Training batches. Each is a pure function of its `Order`, so workers cannot change what is drawn."""
+"""Training batches. Each is a pure function of its `BatchSpec`, so workers cannot change what is drawn."""
 
 import functools
 import signal
@@ -13,16 +13,16 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from vision.boxes import to_centres
-from vision.data.augment import Augmentation, Sample
+from vision.data.frames import read_frame
 from vision.data.records import Split
-from vision.data.scenes import read_scene
+from vision.data.targets import padded_targets
+from vision.data.transforms.augment import Augmentation, Sample
 from vision.errors import UserError
 from vision.structures import Cameras, Targets
 
 
 @dataclass(frozen=True)
-class Order:
+class BatchSpec:
     positions: range  # in the endless run of shuffled epochs
     side: int  # of the square images
     mosaic: float  # the chance of one
@@ -42,7 +42,7 @@ class Batch:
 
 @dataclass
 class TrainingBatches(Dataset):
-    """Maps an order to one rank's share of its batch, in up to `parts` pieces for gradient accumulation."""
+    """Maps a spec to one rank's share of its batch, in up to `parts` pieces for gradient accumulation."""
 
     split: Split
     augmentation: Augmentation
@@ -52,11 +52,13 @@ class TrainingBatches(Dataset):
     rank: int = 0
     ranks: int = 1
 
-    def stream(self, orders: Iterable[Order], workers: int, pinned: bool = False) -> Generator[list[Batch], None, None]:
+    def stream(
+        self, specs: Iterable[BatchSpec], workers: int, pinned: bool = False
+    ) -> Generator[list[Batch], None, None]:
         """Close it after use, since its workers ignore signals."""
         # With a generator of its own, the loader leaves the model's random state alone.
         options: dict[str, Any] = {"generator": torch.Generator(), "worker_init_fn": _leave_signals_to_the_trainer}
-        loader = DataLoader(self, None, sampler=orders, num_workers=workers, pin_memory=pinned, **options)
+        loader = DataLoader(self, None, sampler=specs, num_workers=workers, pin_memory=pinned, **options)
         with _child_handler_kept():
             batches: Any = iter(loader)
         try:
@@ -69,19 +71,19 @@ class TrainingBatches(Dataset):
             if workers:
                 batches._shutdown_workers()
 
-    def __getitem__(self, order: Order) -> list[Batch]:
-        own = np.array_split(order.positions, self.ranks)[self.rank]
+    def __getitem__(self, spec: BatchSpec) -> list[Batch]:
+        own = np.array_split(spec.positions, self.ranks)[self.rank]
         if not len(own):
-            return [replace(self._batch(np.array(order.positions[:1]), order), filler=True)]
-        return [self._batch(positions, order) for positions in np.array_split(own, min(self.parts, len(own)))]
+            return [replace(self._batch(np.array(spec.positions[:1]), spec), filler=True)]
+        return [self._batch(positions, spec) for positions in np.array_split(own, min(self.parts, len(own)))]
 
-    def _batch(self, positions: np.ndarray, order: Order) -> Batch:
+    def _batch(self, positions: np.ndarray, spec: BatchSpec) -> Batch:
         indices, samples = zip(
-            *(self.sample(position, order.side, order.mosaic) for position in positions.tolist()), strict=True
+            *(self.sample(position, spec.side, spec.mosaic) for position in positions.tolist()), strict=True
         )
         images = torch.from_numpy(np.stack([sample.pixels for sample in samples])).permute(0, 3, 1, 2)
         return Batch(
-            images, _targets(samples, order.side), [self.split.path(i).name for i in indices], int(positions[0])
+            images, _targets(samples, spec.side), [self.split.path(i).name for i in indices], int(positions[0])
         )
 
     def sample(self, position: int, side: int, mosaic: float) -> tuple[int, Sample]:
@@ -94,7 +96,7 @@ class TrainingBatches(Dataset):
 
     def read(self, index: int) -> Sample:
         split, rows = self.split, self.split.rows(index)
-        ignored, pixels = split.ignored[rows], read_scene(split.files(index), self.cameras).pixels
+        ignored, pixels = split.ignored[rows], read_frame(split.files(index), self.cameras).pixels
         stretch = np.tile(pixels.shape[1::-1] / split.sizes[index], 2)  # where the cameras differ in resolution
         boxes, labels = split.boxes[rows] * stretch, split.labels[rows]
         return Sample(pixels, boxes[~ignored], labels[~ignored], None, boxes[ignored], labels[ignored])
@@ -122,21 +124,10 @@ def _shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
 
 
 def _targets(samples: Sequence[Sample], side: int) -> Targets:
-    labels, boxes, valid = _padded([(sample.labels, sample.boxes / side) for sample in samples], fill=0.5)
-    targets = Targets(labels, boxes, valid, [len(sample.labels) for sample in samples])
+    targets = padded_targets(
+        objects=[(sample.labels, sample.boxes / side) for sample in samples],
+        regions=[(sample.region_labels, sample.regions / side) for sample in samples],
+    )
     if warps := [sample.warp for sample in samples if sample.warp is not None]:
         targets.warps = torch.from_numpy(np.stack(warps)).float()
-    if any(len(sample.regions) for sample in samples):
-        regions = [(sample.region_labels, sample.regions / side) for sample in samples]
-        targets.region_labels, targets.regions, _ = _padded(regions, fill=0.0)
     return targets
-
-
-def _padded(images: list[tuple[np.ndarray, np.ndarray]], fill: float) -> tuple[Tensor, Tensor, Tensor]:
-    """From each image's labels and corners: labels [B, G], boxes [B, G, 4] and the mask of the real ones."""
-    counts = [len(labels) for labels, _ in images]
-    valid = torch.arange(max(1, *counts)) < torch.tensor(counts)[:, None]
-    labels, boxes = torch.zeros(valid.shape, dtype=torch.long), torch.full((*valid.shape, 4), fill)
-    labels[valid] = torch.from_numpy(np.concatenate([labels for labels, _ in images])).long()
-    boxes[valid] = to_centres(torch.from_numpy(np.concatenate([corners for _, corners in images]))).float()
-    return labels, boxes, valid

@@ -48,6 +48,14 @@ class Split:
         """[M] the index of each box's image."""
         return np.repeat(np.arange(len(self)), np.diff(self.starts))
 
+    def spread(self, count: int) -> list[int]:
+        """The indices of up to `count` images, evenly over the split."""
+        return np.unique(np.linspace(0, len(self) - 1, count).astype(int)).tolist()
+
+    def with_objects(self) -> np.ndarray:
+        """[N] whether each image has a box to learn from."""
+        return np.bincount(self.owners()[~self.ignored], minlength=len(self)) > 0
+
     def subset(self, indices: Sequence[int] | np.ndarray) -> "Split":
         """The given images, in their present order."""
         chosen = np.zeros(len(self), bool)

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from vision.cores import in_order
 from vision.data.images import read_image
 from vision.data.records import Split
+from vision.utils.threads import in_order
 
 _ROBOFLOW_SUFFIX = re.compile(r"_[a-z]+\.rf\.[0-9a-f]+$")
 _NUMBERED = re.compile(r"(.*?)(\d+)(\D*)")

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vision.data.formats.draft import tally
+from vision.data.checks.images import digest
+from vision.data.formats.raw import tally
 from vision.data.formats.tree import UNSPLIT
-from vision.data.holdout import hold_out, with_objects
-from vision.data.image_check import digest
+from vision.data.holdout import hold_out
 from vision.data.records import Dataset, Split
 from vision.errors import UserError
 from vision.structures import SplitRecord
@@ -36,7 +36,7 @@ def training_splits(dataset: Dataset, holdout: float, earlier: SplitRecord | Non
     pool, notes = without_test_images(dataset.splits[name], dataset)
     val = dataset.splits.get("val") if name == "train" else None
 
-    if val is not None and not (with_objects(pool) & ~np.isin(pool.digests, val.digests)).any():
+    if val is not None and not (pool.with_objects() & ~np.isin(pool.digests, val.digests)).any():
         notes.append("The training images are copies of the validation images, so the data counts as unsplit.")
         val = None
     if val is None:
@@ -46,7 +46,7 @@ def training_splits(dataset: Dataset, holdout: float, earlier: SplitRecord | Non
 
     copies = np.isin(train.digests, val.digests)
     train = _without(train, copies, "Training images left out as they are identical to validation images", notes)
-    if not with_objects(val).any():
+    if not val.with_objects().any():
         notes.append("The validation images have no boxes, so AP is undefined.")
 
     trained = np.union1d(earlier.trained, np.setdiff1d(pool.digests, val.digests))
@@ -60,12 +60,12 @@ def version_1_splits(dataset: Dataset, holdout: float, seed: int) -> TrainingSpl
     train, val = dataset.splits[name], dataset.splits.get("val")
     if name != "train" or val is None:
         order = np.random.default_rng(seed).permutation(len(train))
-        reserved = order[with_objects(train)[order]][:2]  # the first for training, the second for validation
+        reserved = order[train.with_objects()[order]][:2]  # the first for training, the second for validation
         order = np.concatenate([reserved[1:], order[~np.isin(order, reserved)], reserved[:1]])
         count = min(max(round(holdout * len(train)), 1), len(train) - 1)
         train, val = train.subset(order[count:]), train.subset(order[:count])
     originals = ~np.isin(train.digests, val.digests)
-    if (with_objects(train) & originals).any():
+    if (train.with_objects() & originals).any():
         train = train.subset(np.flatnonzero(originals))
     return TrainingSplits(train, val, SplitRecord(train.digests, np.setdiff1d(val.digests, train.digests)), [])
 
@@ -78,7 +78,7 @@ def _pool_name(dataset: Dataset) -> str:
             "The dataset has only a test split, which is never trained on. "
             "Give the folder that holds all the splits, or take 'test' out of the name."
         )
-    if not with_objects(dataset.splits[name]).any():
+    if not dataset.splits[name].with_objects().any():
         raise UserError(
             f"The '{name}' split has no boxes to learn from (crowd and difficult ones do not count). "
             "Check that the labels were exported with the images."
@@ -96,7 +96,7 @@ def without_test_images(pool: Split, dataset: Dataset) -> tuple[Split, list[str]
     digests = [digest(file.read_bytes()) for file in present if file.stat().st_size in lengths]
     is_listed = np.isin(pool.inputs, [os.fsencode(file) for file in present]).any(1)  # by the other camera's image
     in_test = np.isin(pool.digests, np.array(digests, np.int64)) | is_listed
-    if not (with_objects(pool) & ~in_test).any():
+    if not (pool.with_objects() & ~in_test).any():
         return pool, ["The test split repeats the training images, so it is no test split."]
     notes: list[str] = []
     return _without(pool, in_test, "Images left out of training as they are in 'test' too", notes), notes

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from vision.console import say
 from vision.data.records import Split
 from vision.errors import UserError, listing
 from vision.evaluation.overlap import close_pairs, closest
 from vision.evaluation.results import Results, corners_to_xywh
 from vision.structures import Category
+from vision.utils.console import say
 
 _MOST_SAMPLED = 2000
 _ON = 0.5  # the IoU from which a detection lies on an object

@@ -1,13 +1,15 @@
-"""Overlaps of boxes in NumPy, since scoring does without torch."""
+"""Which of many boxes overlap."""
 
 import numpy as np
+
+from vision.ops.boxes import iou, share_inside
 
 _PAIRS_AT_ONCE = 200_000
 
 
-def overlaps(found: np.ndarray, truth: np.ndarray, crowd: np.ndarray | bool = False) -> np.ndarray:
+def overlaps(found: np.ndarray, truth: np.ndarray, crowd: bool = False) -> np.ndarray:
     """[N, M] IoU of x1, y1, x2, y2 boxes. Against a `crowd`, it is the share of the detection that lies in it."""
-    return _overlap(found.T[:, :, None], truth.T[:, None], crowd)
+    return (share_inside if crowd else iou)(found[:, None], truth[None])
 
 
 def close_pairs(
@@ -49,7 +51,7 @@ def close_pairs(
         places = np.arange(sizes.sum()) + np.repeat(first[chunk] - (sizes.cumsum() - sizes), sizes)
         level = (tops[places] < found[rows, 3].repeat(sizes)) & (bottoms[places] > found[rows, 1].repeat(sizes))
         rows, columns = rows.repeat(sizes)[level], order[places[level]]
-        overlap = _overlap(found.take(rows, 0).T, truth.take(columns, 0).T, crowd)
+        overlap = (share_inside if crowd else iou)(found.take(rows, 0), truth.take(columns, 0))
         close = overlap >= least
         parts.append((rows[close], columns[close], overlap[close]))
     rows, columns, overlap = map(np.concatenate, zip(*parts, strict=True))
@@ -60,11 +62,3 @@ def closest(rows: np.ndarray, overlap: np.ndarray) -> np.ndarray:
     """Of some `close_pairs`, the index of each detection's best."""
     order = np.lexsort((-overlap, rows))
     return order[np.unique(rows[order], return_index=True)[1]]
-
-
-def _overlap(a: np.ndarray, b: np.ndarray, crowd: np.ndarray | bool) -> np.ndarray:
-    """Of boxes [4, ...] that broadcast."""
-    shared = (np.minimum(a[2], b[2]) - np.maximum(a[0], b[0])).clip(0)
-    shared *= (np.minimum(a[3], b[3]) - np.maximum(a[1], b[1])).clip(0)
-    own, theirs = (a[2] - a[0]) * (a[3] - a[1]), (b[2] - b[0]) * (b[3] - b[1])
-    return shared / np.maximum(np.where(crowd, own, own + theirs - shared), 1e-12)

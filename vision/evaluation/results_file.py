@@ -15,18 +15,18 @@ from unicodedata import normalize
 import numpy as np
 from pydantic_core import from_json
 
-from vision.atomic import atomic_file
-from vision.console import say
 from vision.data.formats.coco import loose_id
-from vision.data.formats.draft import class_name, collector_paused
+from vision.data.formats.raw import class_name, collector_paused
 from vision.data.formats.tree import portable
 from vision.data.records import Dataset, Split
 from vision.errors import UserError, listing
 from vision.evaluation.misreadings import check_reading
 from vision.evaluation.results import Results, corners_to_xywh
-from vision.folders import shortest_names
-from vision.limits import read_text
 from vision.structures import Category
+from vision.utils.atomic import atomic_file
+from vision.utils.console import say
+from vision.utils.folders import shortest_names
+from vision.utils.limits import read_text
 
 _ROWS_AT_ONCE = 10_000
 _KAIST_TEST_IMAGES = 2252

@@ -2,24 +2,21 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
-from vision.console import say
 from vision.data.records import Dataset, Split
 from vision.errors import UserError, listing
 from vision.evaluation.coco import Metrics, coco_metrics, detection_cap
-from vision.evaluation.matching import Matches
 from vision.evaluation.miss_rate import miss_rates
 from vision.evaluation.results import Results
-from vision.evaluation.results_file import ResultsFile
-from vision.evaluation.selection import Selection, open_labels, open_split
-from vision.evaluation.summary import About, write_metrics
-from vision.folders import claimed_output, existing, keep_earlier
-from vision.structures import USUAL_THRESHOLD, Category
+from vision.evaluation.selection import Selection
+from vision.evaluation.summary import About
+from vision.structures import Category
+from vision.utils.folders import claimed_output, existing
 
 OUTPUTS = ("metrics.json", "results.json", "report.html")
 
@@ -56,67 +53,6 @@ class Scoring:
         )
 
 
-def evaluate_results(
-    results: str | Path,
-    data: str | Path,
-    split: str | None = None,
-    out: str | Path | None = None,
-    *,
-    protocol: str | None = None,
-    max_detections: int | None = None,
-    engine: str = "hotcoco",
-    report: bool = True,
-) -> Metrics:
-    """Score a file of detections.
-
-    Args:
-        results: COCO results, the detections.json of `predict`, or KAIST's lines.
-        data: A dataset, a config that names one, or a COCO annotation file without its images.
-        split: By default the validation split, or the only one that there is.
-        out: A folder for metrics.json and the report. An earlier evaluation in it is moved aside.
-        protocol: "coco", or "kaist" to add the miss rate. By default "kaist" for data in KAIST's own format.
-        max_detections: The most that count for each class and image. By default it follows the most crowded image.
-        engine: "hotcoco" or "pycocotools".
-        report: Whether `out` gets report.html.
-    """
-    scoring = Scoring(protocol, max_detections, engine, report)
-    with claimed_if_given(out) as folder:
-        return score_results(results, data, split, folder, scoring)[0]
-
-
-def score_results(
-    results: str | Path, data: str | Path, split: str | None, folder: Path | None, scoring: Scoring
-) -> tuple[Metrics, About]:
-    """`evaluate_results`, into a folder that is already claimed."""
-    data, file = existing(data), ResultsFile.read(existing(results))
-    held_out = bool(file.scored_images)
-    if data.suffix.lower() == ".json" and data.is_file():
-        selection = open_labels(data, split, held_out)
-    else:
-        selection = open_split(data, split, held_out=held_out)
-    chosen, found = file.on(selection.dataset, selection.split)
-    selection = selection.narrowed(chosen)
-    _remark_on(found, chosen)
-    about = replace(scoring.about(data, selection), results=str(file.path))
-    metrics = measure(selection.dataset, chosen, found, about)
-    if folder is None:
-        return metrics, about
-
-    keep_earlier(folder, [name for name in OUTPUTS if (folder / name).resolve() != file.path.resolve()])
-    if not scoring.report:
-        write_metrics(folder, metrics, about)
-        return metrics, about
-
-    from vision.evaluation.report import write_report  # Jinja is slow to import
-
-    matches = Matches.of(chosen, found, about.cap)
-    tuned = None if "test" in about.split else matches.best_threshold()
-    about = replace(about, threshold=tuned or USUAL_THRESHOLD, threshold_from="tuned" if tuned else "default")
-    write_metrics(folder, metrics, about)
-    write_report(folder, chosen, selection.dataset.categories, found, metrics, about, near=data.parent, matches=matches)
-    return metrics, about
-
-
 def measure(dataset: Dataset, split: Split, results: Results, about: About) -> Metrics:
     """The metrics, with the cap, engine and protocol of `about`."""
     metrics = coco_metrics(split, dataset.categories, results, about.cap, about.engine)
@@ -129,15 +65,6 @@ def measure(dataset: Dataset, split: Split, results: Results, about: About) -> M
 def claimed_if_given(out: str | Path | None) -> AbstractContextManager[Path | None]:
     """The Python calls write nothing unless they are given a folder."""
     return claimed_output(out, "evaluate") if out else nullcontext()
-
-
-def _remark_on(results: Results, split: Split) -> None:
-    if broken := len(results) - len(results.finite()):
-        say(f"{broken:,} detections were left out because their box or score is not a finite number.")
-    labelled = np.unique(split.owners()[~split.ignored])
-    bare = np.bincount(results.images, minlength=len(split))[labelled] == 0
-    if bare.sum() > len(labelled) / 2:
-        say(f"{bare.sum():,} of the {len(labelled):,} images with objects have no detection, and count as missed.")
 
 
 def _person(categories: Sequence[Category], split: Split) -> int:

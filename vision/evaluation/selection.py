@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from vision.console import say
 from vision.data.dataset import VAL_OR_ONLY, open_annotations, open_dataset
 from vision.data.formats.tree import UNSPLIT, split_named
 from vision.data.records import Dataset, Split
 from vision.data.splits import without_test_images
 from vision.errors import UserError, listing
-from vision.folders import existing
 from vision.structures import Cameras, SplitRecord
+from vision.utils.console import say
+from vision.utils.folders import existing
 
 HELD_OUT = "held-out"  # the name of what is left of unsplit data without a model's training images
 
@@ -49,11 +49,11 @@ def open_split(
         held_out: Whether the caller will leave out the training images. Then what training draws on may stand in for
             a missing validation split.
     """
-    from vision.config import is_config, load_config  # pydantic is slow to import
+    from vision.config import is_config, load_data_config  # pydantic is slow to import
 
     layout = None
     if is_config(existing(data)):
-        config = load_config(data)
+        config = load_data_config(existing(data))
         data, layout = config.data_path(data), config.layout()
         cameras = replace(cameras, pairing=config.data.pairing or cameras.pairing) if cameras else config.cameras()
     open_splits = partial(open_dataset, data, cameras=cameras, layout=layout)

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-from vision.atomic import write_atomically
 from vision.evaluation.coco import Metrics
+from vision.utils.atomic import write_atomically
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,24 +8,24 @@ from pathlib import Path
 
 import numpy as np
 
-from vision.console import progress, say
-from vision.data.misalign import CHANNELS, moved, other_camera, placement
+from vision.data.frames import Frame, read_frame
 from vision.data.records import Split
-from vision.data.scenes import Scene, read_scene
+from vision.data.transforms.misalign import CHANNELS, moved, other_camera, placement
 from vision.errors import UserError, listing
 from vision.evaluation.coco import Metrics, mean_of
-from vision.evaluation.report import write_report
 from vision.evaluation.results import Results
 from vision.evaluation.results_file import write_results
 from vision.evaluation.scoring import OUTPUTS, Scoring, claimed_if_given, measure
 from vision.evaluation.selection import Selection, open_split, unseen
 from vision.evaluation.summary import About, write_metrics
-from vision.folders import keep_earlier
 from vision.inference.model import Model, load
+from vision.runtime.distributed import Distributed
 from vision.structures import Category
-from vision.team import Team
+from vision.utils.console import progress, say
+from vision.utils.folders import keep_earlier
+from vision.visualization.report import write_report
 
-Change = Callable[[Scene], Scene]
+Change = Callable[[Frame], Frame]
 
 _DIRECTIONS = ((1, 0), (-1, 0), (0, 1), (0, -1))
 
@@ -43,7 +43,7 @@ def evaluate(
     max_detections: int | None = None,
     engine: str = "hotcoco",
     report: bool = True,
-    team: Team | None = None,
+    world: Distributed | None = None,
 ) -> Metrics:
     """Score a model, by default only on images that it was not trained on.
 
@@ -60,13 +60,13 @@ def evaluate(
         max_detections: The most that count for each class and image. By default it follows the most crowded image.
         engine: "hotcoco" or "pycocotools".
         report: Whether `out` gets report.html.
-        team: The ranks that share the images.
+        world: The ranks that share the images.
     """
-    scoring, team = Scoring(protocol, max_detections, engine, report), team or Team()
+    scoring, world = Scoring(protocol, max_detections, engine, report), world or Distributed()
     with ExitStack() as stack:
-        folder = team.from_leader(lambda: stack.enter_context(claimed_if_given(out)))
+        folder = world.run_on_main(lambda: stack.enter_context(claimed_if_given(out)))
         model = model if isinstance(model, Model) else load(model)
-        return score_model(model, data, split, folder, scoring, team, shift=shift, drop=drop, tile=tile)[0]
+        return score_model(model, data, split, folder, scoring, world, shift=shift, drop=drop, tile=tile)[0]
 
 
 def score_model(
@@ -75,15 +75,15 @@ def score_model(
     split: str | None,
     folder: Path | None,
     scoring: Scoring,
-    team: Team,
+    world: Distributed,
     *,
     shift: float,
     drop: str | None,
     tile: int | None,
 ) -> tuple[Metrics, About]:
-    """`evaluate`, into a folder that the leader has already claimed."""
+    """`evaluate`, into a folder that the main rank has already claimed."""
     changes = _changes(model, shift, drop)
-    selection = team.from_leader(partial(_select, model, data, split))
+    selection = world.run_on_main(partial(_select, model, data, split))
     dataset, chosen = selection.dataset, selection.split
     _compare_classes(model, dataset.categories, chosen)
     about = replace(
@@ -97,15 +97,15 @@ def score_model(
         precision=model.hardware.precision,
     )
 
-    runs = [detect_split(model, chosen, dataset.categories, team, change, tile) for change in changes]
+    runs = [detect_split(model, chosen, dataset.categories, world, change, tile) for change in changes]
     metrics = mean_of([measure(dataset, chosen, results, about) for results in runs])
-    if folder and team.leads:
+    if folder and world.is_main:
         keep_earlier(folder, OUTPUTS)
         write_metrics(folder, metrics, about)
         write_results(folder / "results.json", runs[0], chosen, dataset.categories, selection.whole)
         if scoring.report and len(chosen.boxes):
             write_report(folder, chosen, dataset.categories, runs[0], metrics, about, levels=model.cameras.levels)
-    team.finish()
+    world.finish()
     return metrics, about
 
 
@@ -113,16 +113,16 @@ def detect_split(
     model: Model,
     split: Split,
     categories: Sequence[Category],
-    team: Team | None = None,
+    world: Distributed | None = None,
     change: Change | None = None,
     tile: int | None = None,
 ) -> Results:
     """Every detection, however weak, whose class is among `categories` by name. The ranks share the images."""
-    team, label_of = team or Team(), {category.name: label for label, category in enumerate(categories)}
-    own, parts = range(team.rank, len(split), team.size), []
+    world, label_of = world or Distributed(), {category.name: label for label, category in enumerate(categories)}
+    own, parts = range(world.rank, len(split), world.size), []
 
-    def read(index: int) -> Scene:
-        scene = read_scene(split.files(index), model.cameras, split.size(index))
+    def read(index: int) -> Frame:
+        scene = read_frame(split.files(index), model.cameras, split.size(index))
         return change(scene) if change else scene
 
     with progress("Evaluating") as update:
@@ -130,7 +130,7 @@ def detect_split(
             labels = np.array([label_of.get(name, -1) for name in found.names], np.int64)
             parts.append(Results(np.full(len(found), index), labels, found.boxes, found.scores)[labels >= 0])
             update((index + 1) / len(split), f"{index + 1}/{len(split)} images")
-    return Results.joined(team.gathered(Results.joined(parts)))
+    return Results.joined(world.all_gather(Results.joined(parts)))
 
 
 def _select(model: Model, data: str | Path, split: str | None) -> Selection:
@@ -147,7 +147,7 @@ def _changes(model: Model, shift: float, drop: str | None) -> list[Change]:
     if drop not in (None, *CHANNELS):
         raise UserError(f"There is no camera '{drop}' to drop. Use visible or thermal.")
 
-    def changed(direction: tuple[int, int], scene: Scene) -> Scene:
+    def changed(direction: tuple[int, int], scene: Frame) -> Frame:
         pixels = scene.pixels
         if shift:
             move = shift * np.array(direction) * pixels.shape[1::-1] / scene.size

@@ -13,14 +13,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vision.atomic import atomic_file
-from vision.boxes import to_corners
-from vision.detr.detector import Detector
-from vision.detr.postprocess import class_scores
 from vision.errors import UserError
-from vision.folders import keep_earlier
 from vision.inference.model import Model, load
-from vision.locks import locked
+from vision.models.detector import Detector
+from vision.models.postprocess import class_scores
+from vision.ops.boxes import to_corners
+from vision.utils.atomic import atomic_file
+from vision.utils.folders import keep_earlier
+from vision.utils.locks import locked
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports each session to its makers
 
@@ -37,8 +37,8 @@ class _Deployed(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         output = self.detector(images.permute(0, 3, 1, 2).float())
-        chances = class_scores(output)
-        return to_corners(output.boxes).clamp(0, 1), chances.amax(-1), chances.argmax(-1), chances
+        probs = class_scores(output)
+        return to_corners(output.boxes).clamp(0, 1), probs.amax(-1), probs.argmax(-1), probs
 
 
 def export(model: str | Path, out: str | Path, image_size: tuple[int, int] | None = None) -> float:

@@ -1,6 +1,6 @@
 """A detector with its classes and preprocessing: images in, detections out."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -11,22 +11,26 @@ from typing import Any, TypeVar, overload
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 
-from vision.console import say
-from vision.cores import in_order
+from vision.checkpoint.checkpoint import Checkpoint
+from vision.checkpoint.model_file import model_file
+from vision.checkpoint.sources import open_checkpoint
+from vision.data.frames import Frame, read_frame
 from vision.data.images import ImageSource
-from vision.data.misalign import to_unit
-from vision.data.resize import resize
-from vision.data.scenes import Scene, read_scene
-from vision.detr.detector import Detector
-from vision.detr.postprocess import decode
+from vision.data.transforms.misalign import to_unit
+from vision.data.transforms.resize import resize
 from vision.errors import NonFiniteOutput, UserError
-from vision.hardware import Hardware
+from vision.inference.own_loop import batches_of
 from vision.inference.prepare import prepared_copy
 from vision.inference.stream import check_is_image, image_pairs
-from vision.model_format import model_file
-from vision.structures import USUAL_THRESHOLD, Cameras, Category, Detections, Output, Sizing, SplitRecord
-from vision.weights.sources import open_checkpoint
+from vision.losses import DetectorWithLoss, SetCriterion
+from vision.models.detector import Detector
+from vision.models.postprocess import decode
+from vision.runtime.device import Hardware
+from vision.structures import USUAL_THRESHOLD, Cameras, Category, Detections, Output, Sizing, SplitRecord, Totals
+from vision.utils.console import say
+from vision.utils.threads import in_order
 
 Item = TypeVar("Item")
 Source = ImageSource | None  # None stands for a camera that is missing
@@ -35,11 +39,15 @@ _GPU_BATCH = 16
 
 
 def load(source: str | Path, device: str = "auto", precision: str = "auto") -> "Model":
-    """Open one of our model files, or the hub id or folder of a published DETR or RF-DETR."""
-    hardware, saved = Hardware.choose(device, precision), open_checkpoint(source)
-    detector = saved.detector(source)
-    model = Model(detector, saved.categories, saved.sizing, hardware, saved.cameras, saved.threshold, final=True)
-    model.source, model.split = str(source), saved.split
+    """Open a detector.
+
+    Args:
+        source: One of our model files or its run folder, or the hub id or folder of a published DETR or RF-DETR.
+        device: "auto", "cpu", "cuda", "cuda:N" or "mps".
+        precision: "auto", "fp32", "bf16" or "fp16".
+    """
+    hardware = Hardware.choose(device, precision)
+    model = Model.of(open_checkpoint(source), hardware, str(source))
     model.is_published = model_file(source) is None
     return model
 
@@ -61,6 +69,8 @@ class Model:
     source: str | None = None  # what it was loaded from
     split: SplitRecord | None = None
     is_published = False
+    criterion: torch.nn.Module = SetCriterion()  # of `loss`
+    _description: Checkpoint | None = None  # without the weights
 
     def __init__(
         self,
@@ -80,6 +90,52 @@ class Model:
         self.network = prepared_copy(detector, hardware) if final else detector
         # A CPU gains little from batches, so there each image is exactly as if alone.
         self.batch_size = 1 if hardware.device.type == "cpu" else _GPU_BATCH
+
+    @classmethod
+    def of(cls, saved: Checkpoint, hardware: Hardware, source: str | None = None) -> "Model":
+        """The model in a checkpoint that was read from `source`, or else is new."""
+        detector, is_final = saved.detector(source), source is not None
+        model = cls(detector, saved.categories, saved.sizing, hardware, saved.cameras, saved.threshold, final=is_final)
+        model.source, model.split = source, saved.split
+        model._description = Checkpoint(saved.config, saved.backbone, saved.categories, saved.sizing, {}, saved.cameras)
+        return model
+
+    def loss(self, images: Sequence[Tensor] | Tensor, targets: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+        """The training losses of a batch, as named scalars whose sum is to be minimised.
+
+        It runs where `detector` is, under the caller's autocast if there is one, and does not augment.
+
+        Args:
+            images: Float [3, H, W] from 0 to 1, of any sizes. For two cameras [4, H, W], with thermal last.
+            targets: For each image, "boxes" [N, 4] as x1, y1, x2, y2 in pixels, and "labels" [N] as indices into
+                the classes. An optional "iscrowd" [N] marks ignore regions.
+        """
+        detector, device = self.detector, self.detector.mean.device
+        if torch.is_grad_enabled():
+            self.split, self.is_published = None, False  # what it is trained on from here is unknown
+            if not detector.training:
+                detector.train()
+        batches = batches_of(images, targets, self.sizing, len(detector.mean), len(self.categories))
+        objects = sum(sum(batch.counts) for _, batch in batches)
+        totals = Totals(*torch.tensor([len(images), objects], dtype=torch.float32, device=device))
+        network = DetectorWithLoss(detector, self.criterion.to(device))
+        parts = [network(pixels.to(device), batch.map(lambda one: one.to(device)), totals) for pixels, batch in batches]
+        return {name: torch.stack([part[name] for part in parts]).sum() for name in parts[0]}
+
+    def save(self, path: str | Path) -> None:
+        """Write a model file with the present weights and `threshold`, which every command takes.
+
+        Args:
+            path: It ends in .safetensors. A file that is there is replaced atomically.
+        """
+        if self._description is None:
+            raise UserError("Only a model from vision.create_model or vision.load knows its config, and can be saved.")
+        if Path(path).suffix != ".safetensors":
+            raise UserError(f"{path} does not end in .safetensors. Give a name such as model.safetensors.")
+        saved = replace(self._description, categories=self.categories, sizing=self.sizing, cameras=self.cameras)
+        saved = replace(saved, tensors=self._detector.state_dict(), threshold=self.threshold, split=self.split)
+        saved.detector("this model")  # raises if the network is no longer the one that its config describes
+        saved.write(Path(path).expanduser())
 
     @property
     def detector(self) -> Detector:
@@ -138,7 +194,7 @@ class Model:
 
     def attention(self, source: Source, rank: int = 1, *, thermal: Source = None) -> Image.Image:
         """Where the decoder looks for the detection of this rank, 1 being the best."""
-        from vision.inference.attention import query_attention
+        from vision.visualization.attention import query_attention
 
         scene = self.read(source, thermal)
         found = next(self.detect(lambda scene: scene, [scene], 0))
@@ -148,7 +204,7 @@ class Model:
 
     def cls_attention(self, source: Source, *, thermal: Source = None) -> Image.Image:
         """Where a ViT backbone's CLS token looks."""
-        from vision.inference.attention import cls_attention
+        from vision.visualization.attention import cls_attention
 
         return cls_attention(self, self.read(source, thermal))
 
@@ -156,22 +212,22 @@ class Model:
         if self.cameras.use == "visible":
             raise UserError("This model takes no thermal image. Leave it out, or train one with detr_swin_rgbt.")
 
-    def read(self, visible: Source, thermal: Source = None, quietly: bool = False) -> Scene:
+    def read(self, visible: Source, thermal: Source = None, quietly: bool = False) -> Frame:
         if thermal is not None:
             self.check_takes_thermal()
         if visible is None and thermal is None:
             raise UserError("None is not an image. Pass a path, a PIL image or a NumPy array.")
         if self.cameras.use != "both":
-            return read_scene([visible if thermal is None else thermal], self.cameras)
+            return read_frame([visible if thermal is None else thermal], self.cameras)
         if (visible is None or thermal is None) and not quietly:
             given, missing = (thermal, "colour") if visible is None else (visible, "thermal")
             name = given if isinstance(given, str | Path) else "An image"
             say(f"{name} has no {missing} partner, so the model sees one camera only.")
-        return read_scene([visible, thermal], self.cameras)
+        return read_frame([visible, thermal], self.cameras)
 
     def detect(
         self,
-        read: Callable[[Item], Scene],
+        read: Callable[[Item], Frame],
         items: Iterable[Item],
         threshold: float | None = None,
         *,
@@ -197,13 +253,16 @@ class Model:
             while batch := list(islice(alike, self.batch_size)):
                 yield from self._detect_batch(batch, threshold, all_labels)
 
-    def resized(self, scene: Scene) -> Scene:
+    def resized(self, scene: Frame) -> Frame:
         size = self.sizing.of(*scene.pixels.shape[1::-1])
         return replace(scene, pixels=resize(scene.pixels, *size, self.sizing.antialias))
 
     @torch.no_grad()
-    def run(self, batch: Sequence[Scene]) -> Output:
+    def run(self, batch: Sequence[Frame]) -> Output:
         """The network's output for resized scenes."""
+        weight = next(self.network.parameters(), None)
+        if weight is not None and weight.device.type != self.hardware.device.type:  # one's own loop has moved it
+            self.hardware = Hardware.choose(str(weight.device))
         images = torch.from_numpy(np.stack([scene.pixels for scene in batch])).to(self.hardware.device)
         with self.hardware.autocast(), _evaluating(self.network):
             output = self.network(images.permute(0, 3, 1, 2))
@@ -223,7 +282,7 @@ class Model:
             advice = "Its weights are damaged, or its training diverged: copy it again, or train with a lower train.lr."
         raise NonFiniteOutput(f"{self.source or 'The model'} gives NaN or infinite outputs. {advice}")
 
-    def _detect_batch(self, batch: list[Scene], threshold: float, all_labels: bool) -> list[Detections]:
+    def _detect_batch(self, batch: list[Frame], threshold: float, all_labels: bool) -> list[Detections]:
         try:
             output = self.run(batch)
         except torch.OutOfMemoryError:
@@ -263,7 +322,7 @@ def _evaluating(network: torch.nn.Module) -> Iterator[None]:
             module.training = True
 
 
-def _in_pixels(warp: np.ndarray | None, scene: Scene) -> np.ndarray | None:
+def _in_pixels(warp: np.ndarray | None, scene: Frame) -> np.ndarray | None:
     if warp is None or scene.other_size is None:
         return None
     return (np.linalg.inv(to_unit(scene.other_size)) @ np.vstack([warp, [0, 0, 1]]) @ to_unit(scene.size))[:2]

@@ -11,23 +11,23 @@ import numpy as np
 import torch
 from PIL import Image
 
-from vision.console import progress, say
-from vision.cores import in_order
-from vision.data.scenes import Scene
+from vision.data.frames import Frame
 from vision.errors import UserError
 from vision.evaluation.results import corners_to_xywh
 from vision.inference.model import Model
-from vision.inference.pictures import picture
 from vision.inference.predict_folder import PredictFolder, Row
 from vision.inference.sources import Source
 from vision.inference.video import VideoReader, VideoWriter, frame_pairs
 from vision.structures import Detections
+from vision.utils.console import progress, say
+from vision.utils.threads import in_order
+from vision.visualization.pictures import picture
 
 
 @dataclass(frozen=True)
 class _Frame:
     source: Source
-    scene: Scene
+    scene: Frame
     index: int = 0  # within a video
 
 
@@ -133,7 +133,7 @@ class Prediction:
     def _detect_and_record(self, frames: Iterator[_Frame]) -> Iterator[tuple[_Frame, Detections]]:
         waiting: deque[_Frame] = deque()
 
-        def scenes() -> Iterator[Scene]:
+        def scenes() -> Iterator[Frame]:
             for frame in frames:
                 waiting.append(frame)
                 yield frame.scene
@@ -161,7 +161,11 @@ class Prediction:
         ]
 
     def _save_attention(self, frame: _Frame, chosen: Detections) -> None:
-        from vision.inference.attention import cls_attention, find_vit, query_attention  # matplotlib is slow to import
+        from vision.visualization.attention import (  # matplotlib is slow to import
+            cls_attention,
+            find_vit,
+            query_attention,
+        )
 
         if find_vit(self.model):
             self._save(cls_attention(self.model, frame.scene), frame.source, "cls")

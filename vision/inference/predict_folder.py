@@ -7,9 +7,9 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
-from vision.atomic import atomic_file, write_atomically
-from vision.folders import keep_earlier
 from vision.inference.sources import Source
+from vision.utils.atomic import atomic_file, write_atomically
+from vision.utils.folders import keep_earlier
 
 Row = dict[str, Any]
 

@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vision.backbones.timm_model import TimmBackbone
-from vision.detr.detector import Detector
-from vision.hardware import Hardware
 from vision.layers.feed_forward import Float32Linear
+from vision.models.detector import Detector
+from vision.runtime.device import Hardware
 
 
 def prepared_copy(detector: Detector, hardware: Hardware) -> Detector:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from vision.console import say
 from vision.data.formats.tree import walk
 from vision.data.images import is_drawn_output, is_image_file
 from vision.data.pairs import Pairing
 from vision.errors import UserError, listing
-from vision.folders import existing, is_kept_earlier, shortest_names
+from vision.utils.console import say
+from vision.utils.folders import existing, is_kept_earlier, shortest_names
 
 VIDEO_SUFFIXES = frozenset(
     {".3g2", ".3gp", ".asf", ".avi", ".dav", ".divx", ".dv", ".f4v", ".flv", ".h264", ".h265", ".hevc", ".m2t", ".m2ts"}

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vision.console import say
 from vision.data.images import ImageSource
 from vision.data.pairs import Pairing
 from vision.errors import UserError
-from vision.folders import existing
 from vision.inference.sources import find_sources, is_video_file, with_partners
 from vision.inference.video import VideoReader, frame_pairs
 from vision.structures import Cameras
+from vision.utils.console import say
+from vision.utils.folders import existing
 
 _ENDED = object()
 

@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from vision.data.scenes import Scene
+from vision.data.frames import Frame
 from vision.errors import UserError
 from vision.inference.tile_merge import merge
 from vision.structures import Detections
@@ -18,7 +18,7 @@ _OVERLAP = 0.25  # of a tile's side, at least
 
 
 def detect_in_tiles(
-    detect: Callable[[Iterable[Scene]], Iterable[Detections]], scene: Scene, tile: int, threshold: float = 0
+    detect: Callable[[Iterable[Frame]], Iterable[Detections]], scene: Frame, tile: int, threshold: float = 0
 ) -> Detections:
     """The merged detections of overlapping tiles, and of the whole image for the objects too large for a tile.
 
@@ -50,7 +50,7 @@ def _spans(length: int, tile: int) -> list[tuple[int, int]]:
     return [(start, min(start + tile, length)) for start in starts]
 
 
-def _cropped(scene: Scene, window: Window) -> Scene:
+def _cropped(scene: Frame, window: Window) -> Frame:
     scale = np.divide(scene.pixels.shape[1::-1], scene.size)  # a pair's pixels have the size of its larger image
     left, top, right, bottom = (np.array(window) * np.tile(scale, 2)).round().astype(int)
-    return Scene(scene.pixels[top:bottom, left:right], (window[2] - window[0], window[3] - window[1]))
+    return Frame(scene.pixels[top:bottom, left:right], (window[2] - window[0], window[3] - window[1]))

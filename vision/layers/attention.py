@@ -72,7 +72,7 @@ class MultiHeadAttention(nn.Module):
             mixed = attend(q, k, v, bias, dropout).masked_fill(blind, 0)
         return self.out(rearrange(mixed, "b h n d -> b n (h d)"))
 
-    def chances(self, query: Tensor, key: Tensor) -> Tensor:
+    def probs(self, query: Tensor, key: Tensor) -> Tensor:
         """The attention itself, [B, heads, queries, keys], which `forward` never forms."""
         q, k, _ = (rearrange(x, "b n (h d) -> b h n d", d=self.depth) for x in self._project(query, key, key))
         return (q @ k.mT * self.depth**-0.5).float().softmax(-1)

@@ -127,7 +127,7 @@ def _forward(
 ) -> None:
     (tokens, heads), count = sizes, cells.shape[1]
     width = heads * DEPTH
-    tiles, chances = np.zeros((6, MOST_CELLS * DEPTH), np.float32), np.zeros(MOST_CELLS**2, np.float32)
+    tiles, probs = np.zeros((6, MOST_CELLS * DEPTH), np.float32), np.zeros(MOST_CELLS**2, np.float32)
     query, key, value, mixed, spare, nowhere = tiles[0], tiles[1], tiles[2], tiles[3], tiles[4], tiles[5]
     for task in tasks:
         image, head = divmod(task, heads)
@@ -136,9 +136,9 @@ def _forward(
             for part in range(3):
                 channel = part * width + head * DEPTH
                 _gather(tiles[part], qkv, 3 * start + channel, 3 * width, window, outside[channel:])
-            _pair(chances, query, key, spare, count)
-            _softmax(chances, bias[head * count * MOST_CELLS :], seams[index * 4 * MOST_CELLS :], regions[index])
-            _multiply(mixed, chances, (MOST_CELLS, 1), value, count, count, _HEAD)
+            _pair(probs, query, key, spare, count)
+            _softmax(probs, bias[head * count * MOST_CELLS :], seams[index * 4 * MOST_CELLS :], regions[index])
+            _multiply(mixed, probs, (MOST_CELLS, 1), value, count, count, _HEAD)
             _scatter(mixed, result, start + head * DEPTH, width, window, nowhere)
 
 
@@ -161,7 +161,7 @@ def _backward(
     width = heads * DEPTH
     tiles, squares = np.zeros((9, MOST_CELLS * DEPTH), np.float32), np.zeros((2, MOST_CELLS**2), np.float32)
     query, key, value, to_mixed, spare, nothing = tiles[0], tiles[1], tiles[2], tiles[6], tiles[7], tiles[8]
-    to_query, to_key, to_value, chances, to_scores = tiles[3], tiles[4], tiles[5], squares[0], squares[1]
+    to_query, to_key, to_value, probs, to_scores = tiles[3], tiles[4], tiles[5], squares[0], squares[1]
     for task in tasks:
         image, head = divmod(task, heads)
         start, own_bias = image * tokens * width, to_bias[task * count * MOST_CELLS :]
@@ -170,18 +170,18 @@ def _backward(
                 channel = part * width + head * DEPTH
                 _gather(tiles[part], qkv, 3 * start + channel, 3 * width, window, outside[channel:])
             _gather(to_mixed, grad, start + head * DEPTH, width, window, nothing)
-            _pair(chances, query, key, spare, count)
-            _softmax(chances, bias[head * count * MOST_CELLS :], seams[index * 4 * MOST_CELLS :], regions[index])
+            _pair(probs, query, key, spare, count)
+            _softmax(probs, bias[head * count * MOST_CELLS :], seams[index * 4 * MOST_CELLS :], regions[index])
 
             _pair(to_scores, to_mixed, value, spare, count)
             for at in range(0, count * MOST_CELLS, MOST_CELLS):
-                chance, line = load(chances, at, _ROW), load(to_scores, at, _ROW)
+                chance, line = load(probs, at, _ROW), load(to_scores, at, _ROW)
                 line = chance * (line - total(chance * line))
                 store(own_bias, at, load(own_bias, at, _ROW) + line)
                 store(to_scores, at, line * _SCALE)
             _multiply(to_query, to_scores, (MOST_CELLS, 1), key, count, count, _HEAD)
             _multiply(to_key, to_scores, (1, MOST_CELLS), query, count, count, _HEAD)
-            _multiply(to_value, chances, (1, MOST_CELLS), to_mixed, count, count, _HEAD)
+            _multiply(to_value, probs, (1, MOST_CELLS), to_mixed, count, count, _HEAD)
             for part in range(3):
                 channel = part * width + head * DEPTH
                 _scatter(

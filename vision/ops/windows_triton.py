@@ -78,8 +78,8 @@ def _attend(
     key = tl.where(inside, tl.load(own + width, inside, 0), tl.load(filler + width).to(query.dtype))
     value = tl.where(inside, tl.load(own + 2 * width, inside, 0), tl.load(filler + 2 * width).to(query.dtype))
     scores = _product(query, tl.trans(key)) * _SCALE + bias
-    chances = tl.exp(scores - tl.max(scores, 1, keep_dims=True))
-    return query, key, value, chances / tl.sum(chances, 1, keep_dims=True)
+    probs = tl.exp(scores - tl.max(scores, 1, keep_dims=True))
+    return query, key, value, probs / tl.sum(probs, 1, keep_dims=True)
 
 
 @triton.jit
@@ -106,8 +106,8 @@ def forward_kernel(
     task = tl.program_id(0)
     while task < batch * windows:
         token, inside, seams = _window(cells, regions, task, tokens, windows, count)
-        _, _, value, chances = _attend(qkv, outside, token, inside, width, bias + seams)
-        tl.store(result + token * width + _channels(), _product(chances, value).to(value.dtype), inside)
+        _, _, value, probs = _attend(qkv, outside, token, inside, width, bias + seams)
+        tl.store(result + token * width + _channels(), _product(probs, value).to(value.dtype), inside)
         task += tl.num_programs(0)
 
 
@@ -135,12 +135,12 @@ def backward_kernel(
     task = tl.program_id(0)
     while task < batch * windows:
         token, inside, seams = _window(cells, regions, task, tokens, windows, count)
-        query, key, value, chances = _attend(qkv, outside, token, inside, width, bias + seams)
+        query, key, value, probs = _attend(qkv, outside, token, inside, width, bias + seams)
         to_mixed = tl.load(grad + token * width + _channels(), inside, 0)
         to_chances = _product(to_mixed, tl.trans(value))
-        to_scores = chances * (to_chances - tl.sum(chances * to_chances, 1, keep_dims=True))
+        to_scores = probs * (to_chances - tl.sum(probs * to_chances, 1, keep_dims=True))
         to_key = _product(tl.trans(to_scores.to(key.dtype)), query) * _SCALE
-        to_value = _product(tl.trans(chances.to(key.dtype)), to_mixed)
+        to_value = _product(tl.trans(probs.to(key.dtype)), to_mixed)
 
         own = to_qkv + token * 3 * width + _channels()
         tl.store(own, (_product(to_scores, key) * _SCALE).to(key.dtype), inside)

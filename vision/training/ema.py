@@ -7,7 +7,7 @@ import torch.distributed as dist
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.utils import parameters_to_vector
 
-from vision.detr.detector import Detector
+from vision.models.detector import Detector
 
 
 class MovingAverage:

@@ -3,16 +3,14 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel
-
 from vision.config import Config
-from vision.folders import BEST
+from vision.utils.folders import BEST
 
 
-class Job(BaseModel):
+class Job(NamedTuple):
     config: Config
-    source: str  # the config's name or path
-    out: str | None
+    source: Path  # the config's name or path
+    out: Path | None
     resume: bool
     started: float  # by time.monotonic, which the processes of one machine share
 

@@ -7,15 +7,17 @@ import torch
 from torch import Tensor, nn
 
 from vision.config import TrainConfig
-from vision.detr.detector import Detector
 from vision.layers.deformable import DeformableAttention
 from vision.layers.feed_forward import Float32Linear
+from vision.losses import DetectorWithLoss
+from vision.models.detector import Detector
 from vision.training.muon import Muon
 
 _LEAST_MUON_RANK = 16
 
 
-def build_optimisers(detector: Detector, config: TrainConfig, precision: str) -> list[torch.optim.Optimizer]:
+def build_optimisers(network: DetectorWithLoss, config: TrainConfig, precision: str) -> list[torch.optim.Optimizer]:
+    detector = network.detector
     layers = [layer for stage in detector.backbone.stages() for layer in stage]
     pretrained_rates: dict[Tensor, float] = {
         parameter: config.backbone_lr * config.layer_decay**depth
@@ -35,7 +37,7 @@ def build_optimisers(detector: Detector, config: TrainConfig, precision: str) ->
             groups[pretrained_rates.get(p, lr), config.weight_decay * (p in matrices)].append(p)
         return [{"params": ps, "lr": at, "peak_lr": at, "weight_decay": wd} for (at, wd), ps in groups.items()]
 
-    trainable = [parameter for parameter in detector.parameters() if parameter.requires_grad]
+    trainable = [parameter for parameter in network.parameters() if parameter.requires_grad]
     adamw = torch.optim.AdamW(
         grouped([p for p in trainable if p not in for_muon], config.lr), betas=(0.9, 0.99), fused=True
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from vision.config import Config
-from vision.data.loader import Order
+from vision.data.loader import BatchSpec
 
 _WRAP_UP_SECONDS = 6.0  # saving, the report and exit
 _VALIDATION_SHARE = 0.2  # validation images for each training image
@@ -15,7 +15,7 @@ _GROWN_AT, _GROWTH_STEPS = 0.7, 3
 
 
 @dataclass
-class Position:
+class TrainState:
     """Where a run stands. Times are seconds of the run, on a clock that all ranks share and a resumed run continues."""
 
     step: int = 0
@@ -27,15 +27,16 @@ class Position:
     validation_end: float = 0.0  # 0 before the first
     validation_seconds: float = 0.0
     saved: float = 0.0
-    record: float = 0.0  # the best AP
-    stale: int = 0  # validations since then
+    best_ap: float = 0.0
+    stale_validations: int = 0  # those since the best
 
 
 class Schedule:
-    def __init__(self, config: Config, train_images: int, val_images: int, position: Position | None = None) -> None:
+    def __init__(self, config: Config, train_images: int, val_images: int, state: TrainState | None = None) -> None:
         self.config, self.train_images, self.val_images = config, train_images, val_images
-        self.at, train = position or Position(), config.train
+        self.state, train = state or TrainState(), config.train
         self.steps = math.ceil(train.epochs * train_images / train.batch_size)
+        self._stopped = False
         self._budget = 60 * (train.minutes or math.inf)
         cheap_enough = math.ceil(val_images / train_images / _VALIDATION_SHARE)
         self._validate_every = train.validate_every or max(1, min(cheap_enough, train.epochs // _LEAST_VALIDATIONS))
@@ -43,66 +44,82 @@ class Schedule:
     @property
     def done(self) -> float:
         """The share of the steps or of the minutes that is used up, whichever is larger."""
-        return max(self.at.step / self.steps, self.at.time_done)
+        return max(self.state.step / self.steps, self.state.time_done)
 
     @property
     def epoch(self) -> float:
-        return self.at.step * self.config.train.batch_size / self.train_images
+        return self.state.step * self.config.train.batch_size / self.train_images
+
+    @property
+    def is_out_of_patience(self) -> bool:
+        return self.state.stale_validations == self.config.train.patience
 
     @property
     def finished(self) -> bool:
-        return (self.done >= 1 and not self.at.validation_is_due) or self.at.stale == self.config.train.patience
+        has_ended = self.done >= 1 or self._stopped
+        return self.is_out_of_patience or (has_ended and not self.state.validation_is_due)
 
     def advance(self, now: float) -> None:
         """Count a finished step."""
-        at = self.at
-        at.step, at.now = at.step + 1, now
-        if at.step == 1:  # it compiles kernels and fills caches, so it says nothing about the others
-            at.first_step_end = at.step_end = now
-        elif not at.validation_end:  # guess that a validation image costs half of a training image
-            per_image = (now - at.first_step_end) / ((at.step - 1) * self.config.train.batch_size)
-            at.validation_seconds = min(per_image * self.val_images, self._budget) / 2
-        spent, left, at.step_end = now - at.step_end, self._seconds_left(), now
-        at.time_done = 1 - (1 - at.time_done) * (1 - spent / (spent + left)) if left > 0 else 1
-        at.validation_is_due = self._wants_validation()
+        state = self.state
+        state.step, state.now = state.step + 1, now
+        if state.step == 1:  # it compiles kernels and fills caches, so it says nothing about the others
+            state.first_step_end = state.step_end = now
+        elif not state.validation_end:  # guess that a validation image costs half of a training image
+            per_image = (now - state.first_step_end) / ((state.step - 1) * self.config.train.batch_size)
+            state.validation_seconds = min(per_image * self.val_images, self._budget) / 2
+        spent, left = now - state.step_end, self._seconds_left()
+        state.step_end = now
+        # The step used up its share of the time that was left, so progress ends at 1 however the pace changes.
+        state.time_done = 1 - (1 - state.time_done) * (1 - spent / (spent + left)) if left > 0 else 1
+        state.validation_is_due = self._wants_validation()
 
     def _wants_validation(self) -> bool:
         if self.done >= 1:
             return True
-        if self._seconds_left() < 3 * self.at.validation_seconds:  # the last one is near
+        if self._seconds_left() < 3 * self.state.validation_seconds:  # the last one is near
             return False
-        unseen = self.at.now - self.at.validation_end if self.config.train.minutes else 0
+        unseen = self.state.now - self.state.validation_end if self.config.train.minutes else 0
         period, batch_size = self._validate_every * self.train_images, self.config.train.batch_size
-        crossed = self.at.step * batch_size % period < batch_size
-        return crossed or unseen > max(_MOST_SECONDS_UNSEEN, 10 * self.at.validation_seconds)
+        crossed = self.state.step * batch_size % period < batch_size
+        return crossed or unseen > max(_MOST_SECONDS_UNSEEN, 10 * self.state.validation_seconds)
 
     def note_validation(self, now: float, ap: float) -> None:
         """Call it when the validation after the latest step has ended."""
-        at = self.at
-        at.now, at.validation_end, at.validation_seconds = now, now, now - at.step_end
-        at.validation_is_due = False
-        at.stale, at.record = 0 if ap > at.record or at.record == 0 else at.stale + 1, max(ap, at.record)
+        state = self.state
+        state.now, state.validation_end, state.validation_seconds = now, now, now - state.step_end
+        state.validation_is_due = False
+        # While AP is still 0, patience does not run out.
+        improved = ap > state.best_ap or state.best_ap == 0
+        state.stale_validations = 0 if improved else state.stale_validations + 1
+        state.best_ap = max(ap, state.best_ap)
+
+    def stop(self, validate_first: bool) -> None:
+        """End the run early. A resumed one goes on."""
+        self._stopped, self.state.validation_is_due = True, validate_first
 
     def save_is_due(self) -> bool:
-        return self.finished or self.at.now - self.at.saved >= 60 * self.config.train.save_minutes
+        return self.finished or self.state.now - self.state.saved >= 60 * self.config.train.save_minutes
 
     def rate(self) -> float:
         """The next step's factor on every learning rate: up, level, then straight down to zero."""
         train = self.config.train
         middle = self.done + 0.5 / self.steps  # of the step, so that neither the first nor the last has rate zero
-        return max(min(middle / train.warmup if train.warmup else 1, 1, (1 - middle) / train.decay), 0)
+        rising = middle / train.warmup if train.warmup else 1
+        falling = (1 - middle) / train.decay
+        return max(min(rising, 1, falling), 0)
 
-    def orders(self) -> Iterator[Order]:
+    def batch_specs(self) -> Iterator[BatchSpec]:
         """What to load for each step. Workers ask a few steps ahead."""
         augment, size, batch = self.config.augment, self.config.data.size, self.config.train.batch_size
-        for step in range(self.at.step, self.steps):
-            done = max(step / self.steps, self.at.time_done)
+        for step in range(self.state.step, self.steps):
+            done = max(step / self.steps, self.state.time_done)
             # Sizes grow in few steps, since each new one has to warm up the kernels' caches.
             to_grow = 1 - min(math.floor(done / _GROWN_AT * _GROWTH_STEPS) / _GROWTH_STEPS, 1)
             side = size - 32 * round(size * (1 - augment.start_size) * to_grow / 32)
             mosaic = augment.mosaic if done < augment.mosaic_until else 0
-            yield Order(range(step * batch, (step + 1) * batch), max(side, 32), mosaic)
+            yield BatchSpec(range(step * batch, (step + 1) * batch), max(side, 32), mosaic)
 
     def _seconds_left(self) -> float:
         """For training, with the last validation set aside."""
-        return self._budget - _WRAP_UP_SECONDS - self.at.validation_seconds - self.at.now
+        return self._budget - _WRAP_UP_SECONDS - self.state.validation_seconds - self.state.now

@@ -1,4 +1,4 @@
-"""Our backbones inside other libraries' detectors."""
+"""Our backbones inside other libraries' detectors. The adapters get them as any user does, from `vision`."""
 
 from vision.backbones.adapters.for_timm import register_with_timm
 from vision.backbones.adapters.for_torchvision import faster_rcnn, fcos, retinanet

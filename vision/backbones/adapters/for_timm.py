@@ -8,7 +8,8 @@ import timm
 from timm.models import FeatureInfo, register_model
 from torch import Tensor, nn
 
-from vision.backbones import PRESETS, create_backbone
+import vision
+from vision.backbones import PRESETS
 from vision.errors import UserError
 
 _sources: dict[str, str] = {}  # by name in timm
@@ -29,14 +30,14 @@ class TimmFeatures(nn.Module):
 
     def __init__(self, source: str, pretrained: bool, out_indices: Sequence[int] | None, drop_path: float) -> None:
         super().__init__()
-        self.backbone = create_backbone(source, pretrained, drop_path=drop_path)
+        self.backbone = vision.create_backbone(source, pretrained, drop_path=drop_path)
         levels = zip(self.backbone.channels, self.backbone.strides, strict=True)
         info = [{"num_chs": c, "reduction": stride, "module": f"level{i}"} for i, (c, stride) in enumerate(levels)]
         indices = range(len(info))
         self.feature_info = FeatureInfo(info, tuple(indices[i] for i in out_indices or indices))
         strides = self.feature_info.reduction()
         if set(strides) != set(self.backbone.strides):  # unused layers would get no gradient, which DDP refuses
-            self.backbone = create_backbone(source, pretrained, strides=strides, drop_path=drop_path)
+            self.backbone = vision.create_backbone(source, pretrained, strides=strides, drop_path=drop_path)
         self._picks = [self.backbone.strides.index(stride) for stride in strides]
         self.pretrained_cfg = self.default_cfg = {"mean": tuple(self.backbone.mean), "std": tuple(self.backbone.std)}
 

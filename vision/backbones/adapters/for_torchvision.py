@@ -10,7 +10,8 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.ops import FeaturePyramidNetwork, MultiScaleRoIAlign
 from torchvision.ops.feature_pyramid_network import ExtraFPNBlock, LastLevelMaxPool, LastLevelP6P7
 
-from vision.backbones import Backbone, create_backbone
+import vision
+from vision.backbones import Backbone
 from vision.layers.norm import ChannelNorm
 
 _WIDTH = 256
@@ -44,7 +45,7 @@ class _WithPyramid(nn.Module):
         self, body: Backbone | str | Path, extra: ExtraFPNBlock, extra_levels: int, strides: list[int] | None = None
     ) -> None:
         super().__init__()
-        self.body = body if isinstance(body, Backbone) else create_backbone(body, strides=strides)
+        self.body = body if isinstance(body, Backbone) else vision.create_backbone(body, strides=strides)
         self.strides = self.body.strides + [self.body.strides[-1] << level for level in range(1, extra_levels + 1)]
         self.norms = nn.ModuleList(map(ChannelNorm, self.body.channels))  # a transformer's maps differ widely in scale
         self.fpn = FeaturePyramidNetwork(self.body.channels, _WIDTH, extra)

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from vision.backbones import create_backbone
+import vision
 from vision.backbones.adapters.for_timm import TimmFeatures, register_with_timm
 
 
@@ -25,5 +25,5 @@ def transformers_detector(config: Any, backbone: str | Path, pretrained: bool = 
 
     # transformers initialises every layer anew, so ours go in afterwards.
     features = next(module for module in model.modules() if isinstance(module, TimmFeatures))
-    features.backbone = create_backbone(backbone, pretrained, strides=features.backbone.strides)
+    features.backbone = vision.create_backbone(backbone, pretrained, strides=features.backbone.strides)
     return model

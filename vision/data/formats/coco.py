@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from vision.data.formats import kaist
-from vision.data.formats.draft import Box, Draft, Entry, Reading, claimed_size, class_name, number, read_each
 from vision.data.formats.finder import Finder
+from vision.data.formats.raw import Box, DatasetSource, Entry, RawSplit, claimed_size, class_name, number, read_each
 from vision.data.formats.tree import UNSPLIT, Tree, portable, split_mentioned, split_named
 from vision.errors import UserError, listing
-from vision.limits import read_text, within_limit
 from vision.structures import Category
+from vision.utils.limits import read_text, within_limit
 
 Record = dict[str, Any]
 
@@ -25,7 +25,7 @@ _NAME_KEYS = ("file_name", "coco_url")  # LVIS has only the second
 _MOST_PIXELS = 2**31
 
 
-def find(tree: Tree) -> Reading | None:
+def find(tree: Tree) -> DatasetSource | None:
     files = [tree.given] if tree.given.is_file() else _annotation_files(tree.labels(*SUFFIXES), tree.encoding)
     if not files:
         return None
@@ -35,7 +35,7 @@ def find(tree: Tree) -> Reading | None:
         by_split[split_mentioned(tree.parts(file)) or folder_split or UNSPLIT].append(file)
     finder = cache(lambda: Finder(tree, tree.images + tree.others))  # an image may have any suffix, or none
 
-    def read(split: str) -> Draft:
+    def read(split: str) -> RawSplit:
         if len(by_split[split]) > 1:
             raise UserError(
                 f"{listing(by_split[split])} could each be the '{split}' split. Give the file that you mean as the "
@@ -49,17 +49,17 @@ def find(tree: Tree) -> Reading | None:
 
     may_state_splits = len(files) == 1 and _mentions(files[0], "split", tree.encoding)
     if may_state_splits and len(parts := by_split_field(read(*by_split))) > 1:
-        return Reading("COCO", files[0], {split: partial(parts.__getitem__, split) for split in parts})
-    return Reading("COCO", files[0], {split: partial(read, split) for split in by_split}, list_test=list_test)
+        return DatasetSource("COCO", files[0], {split: partial(parts.__getitem__, split) for split in parts})
+    return DatasetSource("COCO", files[0], {split: partial(read, split) for split in by_split}, list_test=list_test)
 
 
-def by_split_field(draft: Draft) -> dict[str, Draft]:
+def by_split_field(raw: RawSplit) -> dict[str, RawSplit]:
     """By each image's `split`, which check_data writes. Empty unless every image has one."""
-    parts: dict[str, Draft] = {}
-    for entry in draft.entries:
+    parts: dict[str, RawSplit] = {}
+    for entry in raw.entries:
         if not entry.split:
             return {}
-        parts.setdefault(entry.split, Draft(draft.categories, [], list(draft.notes))).entries.append(entry)
+        parts.setdefault(entry.split, RawSplit(raw.categories, [], list(raw.notes))).entries.append(entry)
     return parts
 
 
@@ -110,7 +110,7 @@ def _without_mask(record: Record) -> Record:
     return record
 
 
-def read_labels(path: Path, encoding: str = "utf-8", images_only: bool = False) -> Draft:
+def read_labels(path: Path, encoding: str = "utf-8", images_only: bool = False) -> RawSplit:
     """With each image named as the file names it. With `images_only`, the boxes and classes are passed over."""
     content = load(path, encoding, images_only)
     names: dict[int, str] = {}
@@ -157,7 +157,7 @@ def read_labels(path: Path, encoding: str = "utf-8", images_only: bool = False) 
     notes = []
     if any("neg_category_ids" in image for image in content["images"]):
         notes.append(f"{path.name} is LVIS, which labels only some classes in each image. AP follows COCO's rules.")
-    return Draft(categories, list(entries.values()), notes)
+    return RawSplit(categories, list(entries.values()), notes)
 
 
 def _image_name(image: Record) -> Path:
@@ -168,18 +168,18 @@ def _image_name(image: Record) -> Path:
     return portable(str(image["file_name"]))
 
 
-def _read(path: Path, split: str, tree: Tree, finder: Finder, images_only: bool = False) -> Draft:
-    draft = read_labels(path, tree.encoding, images_only)
-    files = finder.find([entry.image for entry in draft.entries], path, None if split == UNSPLIT else split)
+def _read(path: Path, split: str, tree: Tree, finder: Finder, images_only: bool = False) -> RawSplit:
+    raw = read_labels(path, tree.encoding, images_only)
+    files = finder.find([entry.image for entry in raw.entries], path, None if split == UNSPLIT else split)
     folder = next((file.parent for file in files if file), tree.root)
-    notes = draft.notes
+    notes = raw.notes
     if split != UNSPLIT and split_mentioned(tree.parts(folder)) not in (split, "trainval", None):
         notes.append(f"The images of {path.name} were found in {folder}, which is named for another split.")
     located = [
         entry._replace(image=file or entry.image, found=file is not None)
-        for entry, file in zip(draft.entries, files, strict=True)
+        for entry, file in zip(raw.entries, files, strict=True)
     ]
-    return Draft(draft.categories, located, notes)
+    return RawSplit(raw.categories, located, notes)
 
 
 def _read_record(read: Callable[[Record], None], path: Path, section: str, numbered: tuple[int, Any]) -> None:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from vision.data.formats.tree import Tree, is_name_list
-from vision.limits import read_start
+from vision.utils.limits import read_start
 
 _BY_SUFFIX = {
     ".csv": "CSV",

@@ -5,11 +5,11 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from vision.data.formats.draft import Box, Draft, Entry, Reading, number, read_each
+from vision.data.formats.raw import Box, DatasetSource, Entry, RawSplit, number, read_each
 from vision.data.formats.tree import Tree
 from vision.errors import UserError
-from vision.limits import read_start, read_text
 from vision.structures import Category
+from vision.utils.limits import read_start, read_text
 
 SUFFIXES = (".txt",)
 
@@ -22,7 +22,7 @@ _HEAVY_OCCLUSION = 2
 Frame = tuple[int, int, int]  # set, video, image
 
 
-def find(tree: Tree) -> Reading | None:
+def find(tree: Tree) -> DatasetSource | None:
     files = [file for file in tree.labels(*SUFFIXES) if _FRAME.search(file.as_posix())]
     if not (origin := next((file for file in files[:100] if _is_bbgt(file, tree.encoding)), None)):
         return None
@@ -35,7 +35,7 @@ def find(tree: Tree) -> Reading | None:
             splits["test"].append((file, images.get(frame)))
     notes = [f"As in the benchmark, the test split is every {_TEST_EVERY}th frame of sets 06 to 11."]
     readers = {split: partial(_read, frames, tree.encoding) for split, frames in splits.items()}
-    return Reading("KAIST", origin, dict(readers), notes)
+    return DatasetSource("KAIST", origin, dict(readers), notes)
 
 
 def time_of(name: str) -> str:
@@ -69,13 +69,13 @@ def _by_frame(files: list[Path], preferred: str) -> dict[Frame, Path]:
     return {frame: files.get(preferred) or min(files.values()) for frame, files in sorted(found.items())}
 
 
-def _read(frames: list[tuple[Path, Path | None]], encoding: str) -> Draft:
+def _read(frames: list[tuple[Path, Path | None]], encoding: str) -> RawSplit:
     labelled = zip(frames, read_each(partial(_read_file, encoding=encoding), (file for file, _ in frames)), strict=True)
     entries = [
         Entry(image or file, file, boxes, found=image is not None, time=time_of(file.as_posix()))
         for (file, image), boxes in labelled
     ]
-    return Draft([Category(1, "person")], entries)
+    return RawSplit([Category(1, "person")], entries)
 
 
 def _read_file(path: Path, encoding: str) -> list[Box]:

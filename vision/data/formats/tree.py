@@ -10,9 +10,9 @@ from pathlib import Path
 from vision.data.images import is_drawn_output, is_image_file, is_unread_image
 from vision.data.pairs import Pairing
 from vision.errors import UserError
-from vision.folders import LABEL_FOLDERS
-from vision.limits import read_text
 from vision.structures import Cameras, Layout
+from vision.utils.folders import LABEL_FOLDERS
+from vision.utils.limits import read_text
 
 UNSPLIT = "all"
 IMAGE_FOLDERS = frozenset({"images", "image", "imgs", "img", "jpegimages", "visible", "rgb", "vis", "vi"})

@@ -8,18 +8,28 @@ from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException, ElementTree
 
-from vision.data.formats.draft import Box, Draft, Entry, Reading, claimed_size, class_name, number, read_each, tally
 from vision.data.formats.finder import Finder
+from vision.data.formats.raw import (
+    Box,
+    DatasetSource,
+    Entry,
+    RawSplit,
+    claimed_size,
+    class_name,
+    number,
+    read_each,
+    tally,
+)
 from vision.data.formats.tree import UNSPLIT, Tree, by_folder, is_any_image, portable, read_lines, split_mentioned
 from vision.data.images import is_drawn_output, is_image_file
 from vision.errors import UserError
-from vision.limits import read_markup
 from vision.structures import Category
+from vision.utils.limits import read_markup
 
 SUFFIXES = (".xml",)
 
 
-def find(tree: Tree) -> Reading | None:
+def find(tree: Tree) -> DatasetSource | None:
     files = tree.labels(*SUFFIXES)
     origin = next((file for file in files if _is_annotation(file, tree.encoding)), None)
     if origin is None:
@@ -44,12 +54,12 @@ def find(tree: Tree) -> Reading | None:
     names = sorted({box.name for entry in entries.values() for box in entry.boxes})
     categories = [Category(index, name) for index, name in enumerate(names, 1)]
 
-    def draft(split: str) -> Draft:
+    def raw(split: str) -> RawSplit:
         unlabelled = [entry.image for entry in splits[split] if entry.found and not entry.labelled]
         bare = [image.name for image in unlabelled if is_image_file(image) and not is_drawn_output(image)]
-        return Draft(categories, splits[split], tally(f"Images in '{split}' with no XML file", bare), inclusive=True)
+        return RawSplit(categories, splits[split], tally(f"Images in '{split}' with no XML file", bare), inclusive=True)
 
-    return Reading("Pascal VOC", origin, {split: partial(draft, split) for split in splits}, notes)
+    return DatasetSource("Pascal VOC", origin, {split: partial(raw, split) for split in splits}, notes)
 
 
 def load(path: Path, encoding: str) -> Element:

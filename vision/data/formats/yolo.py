@@ -6,9 +6,9 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from vision.data.formats import yolo_layout as layout
-from vision.data.formats.draft import Box, Draft, Entry, Reading, number, read_each, tally
 from vision.data.formats.finder import Finder
 from vision.data.formats.foreign import any_foreign_labels, foreign_labels
+from vision.data.formats.raw import Box, DatasetSource, Entry, RawSplit, number, read_each, tally
 from vision.data.formats.tree import (
     UNSPLIT,
     Tree,
@@ -23,8 +23,8 @@ from vision.data.formats.tree import (
 )
 from vision.data.images import is_drawn_output, is_image_file
 from vision.errors import UserError, listing
-from vision.limits import read_start, read_text
 from vision.structures import Category
+from vision.utils.limits import read_start, read_text
 
 SUFFIXES = (".yaml", ".yml", ".txt", ".names", ".data")
 
@@ -34,7 +34,7 @@ _OVERHANG = 0.5  # a fraction this far outside 0..1 is no longer a box past the 
 _SAMPLE = 100  # files that are read to tell a folder's format
 
 
-def find(tree: Tree) -> Reading | None:
+def find(tree: Tree) -> DatasetSource | None:
     label = next((file for file in tree.labels(".txt") if _holds_boxes(file, tree.encoding)), None)
     if not label and tree.given.is_dir() and (tree.labels(".json", ".xml") or tree.given != tree.root):
         return None  # a data.yaml or classes.txt often stays behind beside labels of another format
@@ -64,8 +64,8 @@ class _Reader:
         self.outlined: list[str] = []  # the file of each line that was a polygon
         self.raw_folders: set[Path] = set()  # of labels in another format, beside their conversion
 
-    def reading(self, origin: Path) -> Reading:
-        reading = Reading("YOLO", origin, {})
+    def reading(self, origin: Path) -> DatasetSource:
+        reading = DatasetSource("YOLO", origin, {})
         if self.source and self.declared:
             for split, places in self.declared.items():
                 found = {place: layout.locate(place, self.settings, self.source) for place in places}
@@ -175,13 +175,13 @@ class _Reader:
                 entries += self._listed(split, [place])
         return entries
 
-    def _read_declared(self, split: str, source: Path) -> Draft:
+    def _read_declared(self, split: str, source: Path) -> RawSplit:
         return self._read(split, self._declared(split, source))
 
-    def _read_lists(self, split: str, files: list[Path]) -> Draft:
+    def _read_lists(self, split: str, files: list[Path]) -> RawSplit:
         return self._read(split, self._listed(split, files))
 
-    def _read_folders(self, split: str, images: list[Path]) -> Draft:
+    def _read_folders(self, split: str, images: list[Path]) -> RawSplit:
         return self._read(split, [Entry(image, image.parent, []) for image in images])
 
     def _listed(self, split: str, files: list[Path]) -> list[Entry]:
@@ -192,7 +192,7 @@ class _Reader:
                 entries.append(Entry(image or name, file, [], found=bool(image)))
         return entries
 
-    def _read(self, split: str, entries: list[Entry]) -> Draft:
+    def _read(self, split: str, entries: list[Entry]) -> RawSplit:
         self.outlined = []
         if not all(is_image_file(entry.image) for entry in entries):  # a raw file beside its JPEG is the same photo
             readable = {entry.image.with_suffix("") for entry in entries if entry.found and is_image_file(entry.image)}
@@ -231,7 +231,7 @@ class _Reader:
         notes += tally(f"Images in '{split}' with no label file", [image.name for image in backgrounds])
         notes += tally(f"Polygons or rotated boxes in '{split}' replaced by the box around them", self.outlined)
         names = self.names or {int(box.name): box.name for entry in entries for box in entry.boxes}
-        return Draft([Category(index, name) for index, name in names.items()], entries, notes, fractional=True)
+        return RawSplit([Category(index, name) for index, name in names.items()], entries, notes, fractional=True)
 
     def _no_labels(self, split: str, orphans: list[Path]) -> str:
         cause = f"{self.source or self.tree.root}: the '{split}' split has no image with a label file."

@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from vision.data.formats.draft import class_name
+from vision.data.formats.raw import class_name
 from vision.data.formats.tree import (
     IMAGE_FOLDERS,
     Tree,
@@ -20,9 +20,9 @@ from vision.data.formats.tree import (
 )
 from vision.data.images import is_drawn_output, is_image_file
 from vision.errors import UserError, listing
-from vision.folders import LABEL_FOLDERS
-from vision.limits import read_start, read_text, within_limit
-from vision.yaml_file import read_yaml
+from vision.utils.folders import LABEL_FOLDERS
+from vision.utils.limits import read_start, read_text, within_limit
+from vision.utils.yaml_file import read_yaml
 
 
 def find_settings(tree: Tree) -> Path | None:

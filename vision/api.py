@@ -1,0 +1,97 @@
+"""The public calls that start from a config. They check it before they import torch, which takes seconds."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from vision.config import ConfigSource, load_config
+from vision.errors import UserError
+from vision.runtime.launcher import launch
+from vision.structures import Category
+from vision.training.callbacks import Callback, notify
+from vision.training.job import Job, Run
+from vision.utils.folders import existing, folder_to_resume, output_folder
+
+if TYPE_CHECKING:
+    from vision.inference.model import Model
+
+
+def train(
+    config: ConfigSource,
+    data: str | Path | None = None,
+    out: str | Path | None = None,
+    init: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    resume: bool = False,
+    devices: int = 1,
+    callbacks: Iterable[Callback] = (),
+) -> Run:
+    """Train as `viper-detr train` does.
+
+    Args:
+        config: A shipped config's name, a YAML file, a `Config` or a dict of settings.
+        data: The dataset's folder or label file; by default `data.path`, or else a synthetic sample.
+        out: The run's folder; by default a new one under runs/.
+        init: A model file, or the hub id or folder of a published detector, to start from.
+        overrides: Settings by dotted key, such as {"train.minutes": 10}.
+        resume: Continue the run in `out`, or else the latest one of this config.
+        devices: The number of processes, with a GPU each if there are GPUs.
+        callbacks: Each is called in this process with every record of log.jsonl, as a dict. One that returns True
+            ends the run, after a last validation.
+
+    Returns:
+        The run's `folder`, the path of its `best` model, and that model's `metrics`.
+    """
+    started = time.monotonic()
+    out = None if out is None else Path(out).expanduser()
+    paths = {key: str(path) for key, path in (("data.path", data), ("init", init)) if path is not None}
+    settings = load_config(config, {**(overrides or {}), **paths})
+    source = Path(config if isinstance(config, str | Path) else "train")
+    if os.environ.get("RANK", "0") == "0":  # the other ranks need not see these folders
+        if resume:
+            out = folder_to_resume(out, source, settings.data.path)
+        else:
+            output_folder(out, source.stem, must_be_empty=True, beside=settings.data.path)
+        if settings.data.path is not None:
+            existing(settings.data.path)
+
+    job, callback = Job(settings, source, out, resume, started), partial(notify, list(callbacks))
+    if devices > 1:
+        return launch("vision.training.run:run_training", job, devices, callback)
+
+    from vision.runtime.distributed import init_distributed
+    from vision.training.run import run_training
+
+    return run_training(job, init_distributed(), callback)
+
+
+def create_model(config: ConfigSource, classes: Sequence[str], overrides: Mapping[str, Any] | None = None) -> "Model":
+    """A model for one's own training loop, with the first weights that `train` would give it.
+
+    Args:
+        config: A shipped config's name, a YAML file, a `Config` or a dict of settings.
+        classes: The names of the classes. A label is an index into them.
+        overrides: Settings by dotted key. With "init", the model starts from that checkpoint.
+
+    Returns:
+        A model on `train.device`, with `detector` in training mode. Train it through `loss`, and keep it with `save`.
+    """
+    settings = load_config(config, overrides)
+    if isinstance(classes, str) or not classes or len({*classes}) < len(classes):
+        raise UserError(f"{classes!r} is not a list of different class names. Give one such as ['cat', 'dog'].")
+
+    from vision.checkpoint.start import Start
+    from vision.config.build import build_criterion
+    from vision.inference.model import Model
+    from vision.runtime.device import Hardware
+
+    hardware, start = Hardware.choose(settings.train.device, settings.train.precision), Start.of(settings)
+    checkpoint = start.checkpoint([Category(index, str(name)) for index, name in enumerate(classes)])
+    model = Model.of(checkpoint, hardware)
+    model.criterion = build_criterion(start.config.criterion)
+    model.detector.train()
+    return model

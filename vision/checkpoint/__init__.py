@@ -1,0 +1,1 @@
+"""Weights on disk: our format and its migrations, the hub, converters and transfer."""

@@ -1,0 +1,64 @@
+"""The only place where the config of a network or of a criterion becomes objects."""
+
+import copy
+from typing import Any
+
+from torch import nn
+
+from vision.backbones import Backbone, build_backbone, for_new_run
+from vision.config.parts import typed_options
+from vision.config.schema import ModelConfig, PartConfig
+from vision.errors import UserError
+from vision.losses import HungarianMatcher
+from vision.models import DeformableEncoder, Detector, RGBTBackbone, RGBTDetector
+from vision.utils.registry import lookup
+
+_ENCODER_POINTS = 4
+
+
+def build_detector(config: ModelConfig, classes: int, backbone: Backbone, thermal: Backbone | None = None) -> Detector:
+    """Put a neck and a head on `backbone`. If the cameras do not share it, the thermal one gets `thermal` or a copy."""
+    bodies = [backbone]
+    if config.cameras == "both" and not config.fusion.shared:
+        bodies.append(thermal or copy.deepcopy(backbone))
+    for body in bodies:
+        if config.backbone.checkpointing:
+            body.set_checkpointing(True)
+        if config.backbone.freeze:
+            body.freeze(None if config.backbone.freeze == "all" else config.backbone.freeze)
+
+    channels, width = backbone.channels, config.head.width
+    fusion = _create(config.fusion, channels) if config.cameras == "both" else None
+    neck = _create(config.neck, channels, width)
+    levels = getattr(neck, "levels", len(channels))
+    encoder: nn.Module = nn.Identity()
+    if layers := config.neck.encoder_layers:
+        heads, hidden = getattr(config.head, "heads", 4), getattr(config.head, "hidden", 4 * width)
+        encoder = DeformableEncoder(width, levels, layers, heads, hidden, _ENCODER_POINTS)
+    head = _create(config.head, classes, levels, width)
+    if fusion is None:
+        return Detector(backbone, neck, encoder, head)
+    return RGBTDetector(RGBTBackbone(bodies, fusion, str(config.frame)), neck, encoder, head)
+
+
+def rebuilt_backbone(config: ModelConfig, spec: dict[str, Any]) -> Backbone:
+    """The backbone that `spec` describes, without weights, for a checkpoint to fill."""
+    # A run from random weights goes on as it began, and in format version 1 that was with batch norm frozen.
+    if config.backbone.pretrained:
+        spec = for_new_run(spec, pretrained=True)
+    return build_backbone(spec, config.backbone.drop_path)
+
+
+def build_criterion(config: PartConfig) -> nn.Module:
+    costs = config.options().get("matcher")
+    if costs is None:
+        return _create(config)
+    return _create(config, matcher=HungarianMatcher(**typed_options("criterion", HungarianMatcher, costs)))
+
+
+def _create(config: PartConfig, *arguments: Any, **objects: Any) -> nn.Module:
+    factory = lookup(config.KIND, config.name)
+    part = factory(*arguments, **typed_options(config.KIND, factory, config.options()) | objects)
+    if not isinstance(part, nn.Module):
+        raise UserError(f"The {config.KIND} '{config.name}' is a {type(part).__name__}. Make it a torch.nn.Module.")
+    return part

@@ -1,0 +1,1 @@
+"""What may be wrong with a dataset whose labels are well formed."""

@@ -1,0 +1,66 @@
+"""What may spoil a run although the labels are well formed. Training and check_data both report it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from vision.data.formats.raw import tally
+from vision.data.records import Split
+from vision.errors import listing
+from vision.structures import Category, Sizing
+
+_LEAST_SIDE = 4  # pixels of the model's input: half a cell of its finest map
+_WORTH_SAYING = 0.01  # of the boxes
+
+
+def findings(
+    splits: Mapping[str, Split], categories: Sequence[Category], sizing: Sizing, queries: int | None
+) -> list[str]:
+    notes = [*_identical_images(splits), *_absent_classes(splits, categories)]
+    for name, split in splits.items():
+        notes += [*_small_objects(name, split, sizing), *_crowded_images(name, split, queries)]
+    return notes
+
+
+def _identical_images(splits: Mapping[str, Split]) -> Iterator[str]:
+    for (first, one), (second, other) in combinations(splits.items(), 2):
+        _, own, theirs = np.intersect1d(one.digests, other.digests, return_indices=True)
+        if len(own):
+            pairs = [f"{one.path(a).name} = {other.path(b).name}" for a, b in zip(own, theirs, strict=True)]
+            yield from tally(f"Identical images in '{first}' and '{second}'", pairs)
+
+
+def _absent_classes(splits: Mapping[str, Split], categories: Sequence[Category]) -> Iterator[str]:
+    for name, split in splits.items():
+        absent = np.setdiff1d(np.arange(len(categories)), split.labels[~split.ignored])
+        if 0 < len(absent) < len(categories):
+            effect = "learned" if name == "train" else "scored there"
+            names = listing((categories[label].name for label in absent), 50)
+            yield f"These classes have no box in '{name}', so they cannot be {effect}: {names}."
+
+
+def _small_objects(name: str, split: Split, sizing: Sizing) -> Iterator[str]:
+    sizes, which = np.unique(split.sizes, axis=0, return_inverse=True)
+    scales = np.array([sizing.of(*size) for size in sizes.tolist()]) / sizes
+    owners, boxes = split.owners()[~split.ignored], split.boxes[~split.ignored]
+    sides = (boxes[:, 2:] - boxes[:, :2]) * scales[which.ravel()[owners]]
+    small = np.sqrt(sides.prod(1)) < _LEAST_SIDE
+    thin = ~small & (sides.min(1) < _LEAST_SIDE)
+    for fault, where, chosen in (("small", "across", small), ("thin", "on their short side", thin)):
+        if chosen.sum() > _WORTH_SAYING * len(sides):
+            examples = listing((split.path(index).name for index in np.unique(owners[chosen])), 3)
+            yield (
+                f"{chosen.sum():,} of the {len(sides):,} boxes in '{name}' are too {fault} at data.size={sizing.size}: "
+                f"under {_LEAST_SIDE} pixels {where} ({examples}). Raise data.size, or cut the images into tiles."
+            )
+
+
+def _crowded_images(name: str, split: Split, queries: int | None) -> Iterator[str]:
+    objects = np.bincount(split.owners()[~split.ignored])
+    if queries and (crowded := (objects > queries).sum()):
+        yield (
+            f"{crowded} images in '{name}' have more objects than the model's {queries} queries, up to {objects.max()} "
+            f"in {split.path(int(objects.argmax())).name}. The rest cannot be found: "
+            f"set model.head.queries={objects.max()} or more."
+        )

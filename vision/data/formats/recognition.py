@@ -1,0 +1,88 @@
+"""Decide how a folder is to be read: by recognising it, or as the config spells it out."""
+
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import NoReturn
+
+from vision.data.formats import coco, kaist, voc, yolo
+from vision.data.formats.foreign import any_foreign_labels, foreign_labels
+from vision.data.formats.raw import DatasetSource, RawSplit
+from vision.data.formats.tree import Tree
+from vision.errors import UserError, listing
+from vision.structures import Cameras, Layout
+from vision.utils.folders import existing
+from vision.utils.limits import read_text
+
+READERS: dict[str, ModuleType] = {"coco": coco, "voc": voc, "yolo": yolo, "kaist": kaist}
+
+_EXPECTED = (
+    "Give the folder of a COCO, Pascal VOC or YOLO dataset, or its .json or data.yaml file; "
+    "or say where things are with data.train.labels and data.train.images."
+)
+
+
+def recognise(path: Path, cameras: Cameras, layout: Layout) -> tuple[Tree, DatasetSource]:
+    _check_encoding(layout.encoding)
+    if path.is_file() and not any(path.suffix.lower() in reader.SUFFIXES for reader in READERS.values()):
+        foreign = foreign_labels(path, layout.encoding)
+        raise UserError(foreign or f"{path} is not a label file; if it is an archive, unpack it. {_EXPECTED}")
+    tree = Tree.around(path, cameras, layout)
+    if not layout.splits:
+        return tree, _reading(tree, layout.format)
+    places = {split: [existing(tree.root / place) for place in both] for split, both in layout.splits.items()}
+    readings = {}
+    for split, (labels, images) in places.items():
+        elsewhere = [folder for _, folder in places.values() if folder != images]
+        readings[split] = _reading(tree.spelt_out(labels, images, elsewhere), layout.format)
+    formats = listing(dict.fromkeys(reading.format for reading in readings.values()))
+    notes = [note for reading in readings.values() for note in reading.notes]
+    return tree, DatasetSource(formats, path, {split: partial(_whole, one) for split, one in readings.items()}, notes)
+
+
+def _check_encoding(encoding: str) -> None:
+    try:
+        "text".encode(encoding).decode(encoding, "replace")
+    except (LookupError, ValueError):
+        raise UserError(
+            f"data.encoding is '{encoding}', which is not an encoding of text. "
+            "Use a name such as utf-8, gbk, big5, shift_jis, cp949, cp1252 or utf-16."
+        ) from None
+
+
+def _reading(tree: Tree, format: str | None) -> DatasetSource:
+    readers = [READERS[format]] if format else list(READERS.values())
+    readers = [reader for reader in readers if tree.given.is_dir() or tree.given.suffix.lower() in reader.SUFFIXES]
+    readings = [reading for reader in readers if (reading := reader.find(tree))]
+    if len(readings) > 1:
+        choices = " or as ".join(f"{reading.format} ({reading.origin})" for reading in readings)
+        raise UserError(f"{tree.given} can be read as {choices}. Give the file that you mean, or set data.format.")
+    if not readings:
+        _refuse(tree, readers, format)
+    return readings[0]
+
+
+def _refuse(tree: Tree, readers: list[ModuleType], format: str | None) -> NoReturn:
+    """A file that was meant as labels says what is wrong with it."""
+    if not format and (foreign := any_foreign_labels(tree)):
+        raise UserError(foreign)
+    for reader in (coco, voc):
+        if reader in readers and (files := tree.labels(*reader.SUFFIXES)):
+            reader.load(files[0], tree.encoding)
+    stems = {image.stem for image in tree.images}
+    for file in tree.labels(".txt"):
+        if yolo in readers and file.stem in stems and read_text(file, tree.encoding).strip():
+            raise UserError(
+                f"{file} is in a text format that is not read. Convert the labels to COCO, Pascal VOC or YOLO."
+            )
+    raise UserError(f"No {format + ' ' if format else ''}labels were found in {tree.given}. {_EXPECTED}")
+
+
+def _whole(reading: DatasetSource) -> RawSplit:
+    """All that was read, whichever splits its names suggest."""
+    first, *others = (read() for read in reading.splits.values())
+    for raw in others:
+        first.categories += raw.categories
+        first.entries += raw.entries
+        first.notes += raw.notes
+    return first

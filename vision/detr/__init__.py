@@ -1,1 +1,0 @@
-"""Necks, heads, matching and losses."""

@@ -1,0 +1,148 @@
+"""The training loss."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vision.losses.alignment import alignment_loss
+from vision.losses.dense_matcher import CELLS_PER_OBJECT, dense_match
+from vision.losses.matcher import HungarianMatcher
+from vision.models import Detector
+from vision.ops.boxes import generalized_iou, iou, share_inside, to_corners
+from vision.structures import Output, Predictions, Targets, Totals
+from vision.utils.registry import register
+
+
+@register("criterion", "detr")
+class SetCriterion(nn.Module):
+    """DETR's set loss on every decoder layer, with terms for proposals, denoising and alignment if the model has them.
+
+    Override `class_loss` or `box_loss` to change them in all the terms.
+
+    Args:
+        matcher: Assigns queries to objects.
+        class_weight: Of IoU-aware BCE, or of cross-entropy for a softmax head.
+        l1_weight: Of the L1 distance between cx, cy, w, h boxes.
+        giou_weight: Of 1 - GIoU.
+        no_object_weight: Of a softmax head's background queries.
+        proposal_weight: Of the class and box losses of dense proposals.
+        denoising_weight: Of those of denoising queries.
+        alignment_weight: Of an RGB-T model's alignment loss.
+    """
+
+    def __init__(
+        self,
+        matcher: HungarianMatcher | None = None,
+        class_weight: float = 1.0,
+        l1_weight: float = 5.0,
+        giou_weight: float = 2.0,
+        no_object_weight: float = 0.1,
+        proposal_weight: float = 1.0,
+        denoising_weight: float = 1.0,
+        alignment_weight: float = 1.0,
+    ) -> None:
+        super().__init__()
+        self.matcher = matcher or HungarianMatcher()
+        self.class_weight, self.l1_weight, self.giou_weight = class_weight, l1_weight, giou_weight
+        self.no_object_weight, self.proposal_weight = no_object_weight, proposal_weight
+        self.denoising_weight, self.alignment_weight = denoising_weight, alignment_weight
+
+    def forward(self, output: Output, targets: Targets, totals: Totals | None = None) -> dict[str, Tensor]:
+        """Named scalars, to be summed. Each is divided by `totals`, which by default are this batch's own."""
+        images, objects = totals or targets.totals()
+        per_object = 1 / (objects.clamp(min=1) * output.groups)
+
+        layers = _stacked([*output.auxiliary, output])
+        matches = self.matcher(layers, targets, output.groups, output.softmax)
+        classes, boxes = self._matched_losses(layers, matches, targets, output.softmax)
+        if output.softmax:  # a weighted mean over all queries, as in DETR
+            background = (images * matches.shape[2] - objects).clamp(min=0)
+            classes = classes / (objects + self.no_object_weight * background)
+        else:
+            classes = classes * per_object
+        losses = {"class": classes.sum(), "box": boxes.sum() * per_object}
+
+        if output.dense:
+            matches = dense_match(output.dense, output.shapes, targets)
+            classes, boxes = self._matched_losses(_stacked([output.dense]), matches[None], targets)
+            losses["proposal"] = self.proposal_weight * (classes + boxes).sum() * per_object / CELLS_PER_OBJECT
+        if output.denoised_objects is not None:
+            matches = output.denoised_objects.expand(len(output.denoised), -1, -1)
+            classes, boxes = self._matched_losses(_stacked(output.denoised), matches, targets)
+            objects_per_pair = targets.valid.sum(1) / (matches.shape[2] / 2)
+            losses["denoising"] = self.denoising_weight * ((classes + boxes) * objects_per_pair).sum() * per_object
+        if output.alignment and targets.warps is not None:
+            losses["alignment"] = self.alignment_weight * alignment_loss(output.alignment, targets.warps) / images
+        return losses
+
+    def box_loss(self, boxes: Tensor, target: Tensor) -> Tensor:
+        """The loss of each pair [...] of predicted and true boxes [..., 4], as cx, cy, w, h from 0 to 1."""
+        distance = (boxes - target).abs().sum(-1)
+        giou = generalized_iou(to_corners(boxes), to_corners(target))
+        return self.l1_weight * distance + self.giou_weight * (1 - giou)
+
+    def class_loss(self, logits: Tensor, labels: Tensor, matched: Tensor, overlap: Tensor, ignored: Tensor) -> Tensor:
+        """Align-DETR's loss [...]: a match should score as high as its box is good, and easy background counts little.
+
+        Args:
+            logits: [..., classes], each with its own sigmoid.
+            labels: [...] the class of each query's object.
+            matched: [...] whether it has an object at all.
+            overlap: [...] the IoU with that object.
+            ignored: [..., classes] whether it lies in an ignore region of that class, and so is no background.
+        """
+        background = (logits.sigmoid() ** 2 * F.softplus(logits)).masked_fill(ignored, 0)
+        own_logits = logits.gather(-1, labels[..., None])[..., 0]
+        as_background = background.gather(-1, labels[..., None])[..., 0]
+        quality = (own_logits.detach().sigmoid() ** 0.25 * overlap**0.75).clamp(min=0.01)
+        as_object = F.binary_cross_entropy_with_logits(own_logits, quality, reduction="none")
+        return background.sum(-1) + (as_object - as_background).where(matched, 0)
+
+    def _matched_losses(
+        self, sets: Predictions, matches: Tensor, targets: Targets, softmax: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """Each image's class loss and box loss, [B], summed over the layers and queries of `matches` [layers, B, Q]."""
+        # Every query is computed and the unmatched are masked: picking the matched would wait for the device.
+        matched, images = matches >= 0, torch.arange(matches.shape[1], device=matches.device)[:, None]
+        target, labels = targets.boxes[images, matches], targets.labels[images, matches]
+        boxes = self.box_loss(sets.boxes, target).where(matched, 0)
+
+        ignored = _in_ignore_regions(sets, targets)
+        if softmax:
+            labels = labels.where(matched, sets.logits.shape[-1] - 1)
+            errors = F.cross_entropy(sets.logits.movedim(-1, 1), labels, reduction="none")
+            classes = errors.where(matched, (errors * self.no_object_weight).masked_fill(ignored.any(-1), 0))
+        else:
+            overlap = iou(to_corners(sets.boxes.detach()), to_corners(target))
+            classes = self.class_loss(sets.logits, labels, matched, overlap, ignored)
+        return self.class_weight * classes.sum((0, 2)), boxes.sum((0, 2))
+
+
+class DetectorWithLoss(nn.Module):
+    """All that is trained: a batch in, named losses out."""
+
+    def __init__(self, detector: Detector, criterion: nn.Module) -> None:
+        super().__init__()
+        self.detector, self.criterion = detector, criterion
+
+    def forward(self, images: Tensor, targets: Targets, totals: Totals) -> dict[str, Tensor]:
+        denoiser = getattr(self.detector.head, "denoiser", None)
+        output = self.detector(images, denoiser.draw(targets) if denoiser else None)
+        with torch.autocast(images.device.type, enabled=False):
+            output.logits, output.boxes = output.logits.float(), output.boxes.float()
+            return self.criterion(output, targets, totals)
+
+
+def _stacked(sets: list[Predictions]) -> Predictions:
+    logits, boxes = torch.stack([one.logits for one in sets]), torch.stack([one.boxes for one in sets])
+    return Predictions(logits.float(), boxes.float())
+
+
+@torch.no_grad()
+def _in_ignore_regions(sets: Predictions, targets: Targets) -> Tensor:
+    """[layers, B, Q, classes]: whether half of a box lies in an ignore region of that class, as in COCO's scoring."""
+    if targets.regions is None or targets.region_labels is None:
+        return torch.zeros_like(sets.logits, dtype=torch.bool)
+    inside = share_inside(to_corners(sets.boxes)[..., None, :], to_corners(targets.regions)[:, None]) >= 0.5
+    labels = targets.region_labels[:, None].expand_as(inside)  # [layers, B, Q, R]
+    return torch.zeros_like(sets.logits).scatter_add(-1, labels, inside.float()) > 0

@@ -1,0 +1,1 @@
+"""Colour and thermal features: aligned first, then fused."""

@@ -1,0 +1,1 @@
+"""Where and how a network runs: the device, the precision and the ranks."""

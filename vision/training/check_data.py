@@ -1,0 +1,59 @@
+"""Check a dataset as training does, without training."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from vision.config import Config, is_config, load_config
+from vision.data.checks.findings import findings
+from vision.data.dataset import open_dataset
+from vision.data.formats.coco_writer import check_replaceable, write_coco
+from vision.data.records import Dataset
+from vision.errors import UserError
+from vision.utils.console import console, say
+from vision.utils.folders import claimed_output, existing, keep_earlier
+from vision.visualization.overview import describe, draw_augmented, draw_labels
+
+
+def check_data(
+    data: str | Path,
+    out: str | Path | None = None,
+    *,
+    to_coco: str | Path | None = None,
+    config: str | Path = "detr_swin",
+    overrides: Mapping[str, Any] | None = None,
+) -> Dataset:
+    """Print what `data` holds and what may spoil a run of `config`, and draw it. `data` may be a config itself."""
+    if is_config(existing(data)):
+        settings = load_config(data, overrides)
+    else:
+        settings = load_config(config, {**(overrides or {}), "data.path": str(data)})
+    path = settings.data_path(data)
+    with claimed_output(out, "check_data", beside=path) as folder:
+        return _check(settings, path, folder, Path(to_coco).expanduser() if to_coco else None)
+
+
+def _check(settings: Config, path: str, folder: Path, to_coco: Path | None) -> Dataset:
+    if to_coco:
+        check_replaceable(to_coco)
+    dataset = open_dataset(path, cameras=settings.cameras(), layout=settings.layout())
+    if to_coco and to_coco.resolve().is_relative_to(dataset.root.resolve()):
+        raise UserError(f"{to_coco} lies in the dataset, which would then hold two sets of labels. Write it elsewhere.")
+
+    for part in describe(dataset):
+        console.print(part)
+    doubts = findings(dataset.splits, dataset.categories, settings.sizing(), settings.queries())
+    for title, lines in (("Repaired or assumed", dataset.notes), ("Worth a look", doubts)):
+        say("\n  ".join([f"\n{title}:", *(lines or ["Nothing."])]))
+    if to_coco:
+        write_coco(dataset, to_coco)
+        say(f"\nWrote {to_coco}.")
+
+    from vision.training.batches import training_batches  # torch takes seconds to import
+
+    batches = training_batches(settings, next(iter(dataset.splits.values())))
+    keep_earlier(folder, ["labels.jpg", "augmented.jpg"])
+    draw_labels(dataset, batches, folder / "labels.jpg")
+    draw_augmented(dataset, batches, settings.data.size, settings.augment.mosaic, folder / "augmented.jpg")
+    say(f"\nlabels.jpg and augmented.jpg are in {folder}. See that the boxes sit on their objects.")
+    return dataset

@@ -1,0 +1,62 @@
+"""What a run was started with, so that a resumed run can name what has changed."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vision.config import Config, validated
+from vision.config.files import flattened
+from vision.data.checks.images import digest
+from vision.data.records import Split
+from vision.errors import UserError
+from vision.structures import Category
+
+# These say where and how a run is computed, not what it computes.
+_MAY_CHANGE = {
+    *("plugins", "data.path", "data.format", "data.workers", "model.backbone.checkpointing"),
+    *(f"data.{split}.{part}" for split in ("train", "val") for part in ("labels", "images")),
+    *(f"train.{key}" for key in ("accumulate", "compile", "device", "loggers", "precision", "save_minutes")),
+}
+
+
+def settings_of(config: Config) -> dict[str, Any]:
+    return flattened(config.model_dump(mode="json"))
+
+
+def describe_data(categories: list[Category], train: Split, val: Split) -> dict[str, str]:
+    described = {"the classes": ", ".join(f"{category.name} ({category.id})" for category in categories)}
+    for name, split in (("training", train), ("validation", val)):
+        boxes = b"".join(
+            np.ascontiguousarray(one).tobytes() for one in (split.starts, split.boxes, split.labels, split.ignored)
+        )
+        described[f"the {name} images"] = f"{len(split)} with checksum {digest(split.digests.tobytes()):x}"
+        described[f"the {name} boxes"] = f"{len(split.boxes)} with checksum {digest(boxes):x}"
+    return described
+
+
+def resumed_config(asked: Config, setup: dict[str, Any], folder: Path) -> Config:
+    """The run's own config. A setting may be as it was first asked for, or as the run's config.yaml has it."""
+    now, then, used = settings_of(asked), setup["asked"], setup["used"]
+    used = settings_of(validated(used, folder))  # with the defaults of settings that are newer than the run
+    changes = {key: value for key, value in now.items() if value not in (then.get(key, used.get(key)), used.get(key))}
+    _refuse(
+        {key: (used.get(key), value) for key, value in changes.items() if key not in _MAY_CHANGE},
+        f"The config differs from that of the run in {folder}",
+        f"Resume with {folder / 'config.yaml'} as the config",
+    )
+    free = {key: now[key] for key in _MAY_CHANGE & flattened(asked.model_dump(exclude_unset=True)).keys()}
+    return validated(used | {key: value for key, value in free.items() if value is not None}, folder)
+
+
+def check_data_is_unchanged(now: dict[str, str], setup: dict[str, Any], folder: Path) -> None:
+    changes = {what: (then, now[what]) for what, then in setup["data"].items() if then != now[what]}
+    if setup["format_version"] == 1:  # since then, repairs such as dropping repeated boxes have been added
+        changes = {what: values for what, values in changes.items() if not what.endswith("boxes")}
+    _refuse(changes, f"The dataset has changed since the run in {folder} began", "Restore it")
+
+
+def _refuse(changes: dict[str, tuple[Any, Any]], cause: str, remedy: str) -> None:
+    if changes:
+        lines = "".join(f"\n  {what}: {then} then, {now} now" for what, (then, now) in changes.items())
+        raise UserError(f"{cause}:{lines}\n{remedy}, or start a new run from this one's model with --init.")

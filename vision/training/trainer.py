@@ -1,0 +1,102 @@
+"""The training loop. Every rank runs it and takes the same turns, since each follows from numbers that they share."""
+
+from collections.abc import Generator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from vision.data.loader import Batch
+from vision.data.records import Split
+from vision.errors import UserError
+from vision.evaluation.coco import coco_metrics
+from vision.evaluation.matching import Matches
+from vision.evaluation.summary import figure
+from vision.inference.evaluate import detect_split
+from vision.inference.model import Model
+from vision.runtime.clock import Clock
+from vision.runtime.distributed import Distributed
+from vision.training.callbacks import STEPS_PER_RECORD, Callback, History, notify
+from vision.training.checkpointer import Checkpointer
+from vision.training.schedule import Schedule
+from vision.training.step import TrainStep
+from vision.utils.console import clock, progress, say
+
+
+@dataclass
+class Trainer:
+    """Its parts are handed in: run.py builds them from a config."""
+
+    step: TrainStep
+    batches: Generator[list[Batch], None, None]  # each in the parts that are accumulated
+    model: Model  # with the averaged weights
+    val: Split
+    schedule: Schedule
+    checkpointer: Checkpointer
+    callbacks: list[Callback]
+    history: History
+    clock: Clock
+    world: Distributed
+
+    def fit(self) -> None:
+        """Train until the schedule ends, a callback stops it or a signal comes."""
+        schedule = self.schedule
+        with progress("Training", schedule.done) as update:
+            while not (schedule.finished or self.clock.signal):
+                if schedule.state.validation_is_due:
+                    self.validate()
+                else:
+                    self.train_step()
+                    update(schedule.done, f"epoch {schedule.epoch:.1f}  loss {self.history.loss():.2f}")
+                if self.clock.signal or schedule.save_is_due():
+                    self.save()
+        if schedule.is_out_of_patience and schedule.done < 1:
+            say(f"Stopping early: AP has not risen in {schedule.state.stale_validations} validations (train.patience).")
+
+    def train_step(self) -> None:
+        try:
+            parts = next(self.batches)
+        except UserError as error:
+            self.save()
+            raise UserError(f"{error}\nThen run the same command with --resume, to go on from the last save.") from None
+        rate = self.schedule.rate()
+        self.history.add_losses(self.step(parts, rate))
+        self.schedule.advance(self.clock.read())
+
+        step = self.schedule.state.step
+        if self.history.recent_losses and (step == 1 or step % STEPS_PER_RECORD == 0):
+            lr = rate * self.schedule.config.train.lr
+            self.log("train", {"loss": self.history.loss(), **self.history.terms(), "lr": lr})
+
+    def validate(self) -> None:
+        categories, cap = self.model.categories, self.checkpointer.about.cap
+        results = detect_split(self.model, self.val, categories, self.world)
+        metrics = coco_metrics(self.val, categories, results, cap)
+        threshold = Matches.of(self.val, results, cap).best_threshold()
+        is_best = self.checkpointer.keep_if_best(results, metrics, threshold)
+        self.schedule.note_validation(self.clock.read(), metrics["AP"] or 0)
+
+        epoch, elapsed = self.schedule.epoch, clock(self.schedule.state.now)
+        scores = "  ".join(f"{name} {figure(metrics[name])}" for name in ("AP", "AP50", "AP75"))
+        say(f"epoch {epoch:5.1f}  {elapsed:>7}  loss {self.history.loss():5.2f}  {scores}{'  best' if is_best else ''}")
+        if self.history.skipped:
+            say(f"{self.history.skipped} steps were skipped because their gradients were not finite.")
+            self.history.skipped = 0
+        self.log("val", {"epoch": epoch, **{name: value for name, value in metrics.items() if name != "per_class"}})
+
+    def log(self, kind: str, values: dict[str, Any]) -> None:
+        state = self.schedule.state
+        record = {"kind": kind, "step": state.step, "seconds": round(state.now, 1), **values}
+        self.history.records.append(record)
+        try:
+            asks_to_stop = notify(self.callbacks, record)
+        except Exception:
+            self.save()
+            raise
+        if self.world.all_gather_numbers(asks_to_stop).any():
+            say(f"A callback stops the run after step {state.step}.")
+            self.schedule.stop(validate_first=kind != "val")
+
+    def save(self) -> None:
+        self.schedule.state.saved = self.schedule.state.now
+        numbers, tensors = self.step.state()
+        training = {"step": numbers, "state": asdict(self.schedule.state), "history": asdict(self.history)}
+        self.checkpointer.save_resume_state(training, tensors)

@@ -1,0 +1,1 @@
+"""Files, the console, threads, limits and the registry. Nothing here imports torch."""

@@ -1,0 +1,55 @@
+"""What a model found in a scene, as one picture."""
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from vision.data.frames import Frame
+from vision.data.transforms.misalign import CHANNELS, other_camera, resampled
+from vision.data.transforms.resize import resize
+from vision.structures import Detections
+from vision.visualization.drawing import captioned, contact_sheet, draw
+
+_LARGEST_PANEL = 1024
+
+
+def picture(scene: Frame, found: Detections, reference: str | None) -> Image.Image:
+    """The image with its boxes. For a pair: both images, and their overlay before and after alignment."""
+    if scene.pixels.shape[2] == 3:
+        return draw(scene.pixels, found)
+    if scene.other_size is None:
+        return draw(scene.pixels[..., :3] | scene.pixels[..., 3:], found)  # the missing camera is black
+
+    shrink, own, other = min(1, _LARGEST_PANEL / max(scene.size)), str(reference), other_camera(str(reference))
+    size = round(scene.size[0] * shrink), round(scene.size[1] * shrink)
+    pixels, to_panel = resize(scene.pixels, *size), np.diag([*np.divide(size, scene.size), 1])
+    views = {camera: np.ascontiguousarray(pixels[..., channels]) for camera, channels in CHANNELS.items()}
+    warps = {own: np.eye(3), other: np.eye(3)}  # from the reference's panel to each camera's
+    if found.warp is not None:
+        warps[other] = (
+            np.diag([*np.divide(size, scene.other_size), 1])
+            @ np.vstack([found.warp, [0, 0, 1]])
+            @ np.linalg.inv(to_panel)
+        )
+
+    panels = [captioned(draw(_rgb(views[one]), _carried(found, warps[one] @ to_panel)), one) for one in CHANNELS]
+    panels.append(captioned(_overlay(**views), "before alignment"))
+    if found.warp is not None:
+        views[other] = resampled(views[other], warps[other], size, cv2.BORDER_CONSTANT)
+        panels.append(captioned(_overlay(**views), "after alignment"))
+    return contact_sheet(panels, 2, size)
+
+
+def _rgb(pixels: np.ndarray) -> np.ndarray:
+    return pixels.repeat(3 // pixels.shape[2], 2)
+
+
+def _overlay(visible: np.ndarray, thermal: np.ndarray) -> Image.Image:
+    """Colour in green and thermal in magenta, so that an edge which does not line up shows twice."""
+    grey, heat = (cv2.equalizeHist(one) for one in (cv2.cvtColor(visible, cv2.COLOR_RGB2GRAY), thermal))
+    return Image.fromarray(np.dstack([heat, grey, heat]))
+
+
+def _carried(found: Detections, warp: np.ndarray) -> Detections:
+    corners = found.boxes[:, [[0, 1], [2, 1], [0, 3], [2, 3]]] @ warp[:2, :2].T + warp[:2, 2]
+    return Detections(np.hstack([corners.min(1), corners.max(1)]), found.scores, found.category_ids, found.names)
