@@ -1,15 +1,20 @@
 import json
 import os
+import pickle
+import signal
 import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run in several processes, and tiny models gain nothing
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 if "VIPER_TEST_GPU" not in os.environ:  # many tests expect the same bits from two runs
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for a job in the background
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
@@ -24,6 +29,22 @@ def own_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def once(tmp_path_factory):
+    """`once(name, make)` calls `make(folder)` in only one of the test processes, and gives all its result."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+
+    def get(name, make):
+        with FileLock(root / f"{name}.lock"):
+            if not (result := root / f"{name}.pickle").exists():
+                (root / name).mkdir(exist_ok=True)
+                result.write_bytes(pickle.dumps(make(root / name)))
+        return pickle.loads(result.read_bytes())
+
+    return get
+
+
+@pytest.fixture(scope="session")
 def shared_data():
     if "VIPER_DATA" not in os.environ:
         pytest.skip("set VIPER_DATA to the folder of public test datasets")
@@ -31,14 +52,17 @@ def shared_data():
 
 
 @pytest.fixture(scope="session")
-def tiny_swin(tmp_path_factory):
+def tiny_swin(once):
     """The folder of a very small Swin with random weights, as timm saves one."""
+    return once("tiny_swin", save_tiny_swin)
+
+
+def save_tiny_swin(folder):
     import timm
     import torch
     from safetensors.torch import save_file
 
     torch.manual_seed(0)
-    folder = tmp_path_factory.mktemp("tiny_swin")
     name = "swin_tiny_patch4_window7_224"
     model = timm.create_model(name, embed_dim=16, depths=(1, 2, 1, 1), num_heads=(1, 2, 2, 4), window_size=4)
     save_file(model.state_dict(), folder / "model.safetensors")
@@ -87,8 +111,8 @@ def make_blocks(tmp_path_factory):
     import numpy as np
     from PIL import Image, ImageDraw, ImageOps
 
-    def make(classes, train=8, val=4, sizes=((96, 64),), empty=0, paired=False):
-        root, rng = tmp_path_factory.mktemp("blocks"), np.random.default_rng(0)
+    def make(classes, train=8, val=4, sizes=((96, 64),), empty=0, paired=False, seed=0, root=None):
+        root, rng = root or tmp_path_factory.mktemp("blocks"), np.random.default_rng(seed)
         for split, count in (("train", train), ("val", val)):
             for folder in ("visible", "thermal") if paired else ("",):
                 (root / split / folder).mkdir(parents=True)
@@ -119,30 +143,32 @@ def make_blocks(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def blocks(make_blocks):
+def blocks(make_blocks, once):
     """Wide and tall images, with sparse category ids."""
-    return make_blocks({1: "red", 23: "lime", 56: "blue"}, train=64, val=16, sizes=((240, 60), (60, 240)), empty=2)
+    classes, sizes = {1: "red", 23: "lime", 56: "blue"}, ((240, 60), (60, 240))
+    return once("blocks", lambda root: make_blocks(classes, train=64, val=16, sizes=sizes, empty=2, root=root))
 
 
 @pytest.fixture(scope="session")
-def trained(blocks, tiny, tmp_path_factory):
+def trained(blocks, tiny, once):
     """A tiny run that has learned `blocks`."""
     import vision
 
-    return vision.train("detr_swin", blocks, tmp_path_factory.mktemp("run"), overrides=tiny | {"train.epochs": 25})
+    return once("trained", lambda out: vision.train("detr_swin", blocks, out, overrides=tiny | {"train.epochs": 25}))
 
 
 @pytest.fixture(scope="session")
-def pairs(make_blocks):
-    return make_blocks({1: "red", 2: "lime"}, train=64, val=16, sizes=((128, 96),), paired=True)
+def pairs(make_blocks, once):
+    classes, sizes = {1: "red", 2: "lime"}, ((128, 96),)
+    return once("pairs", lambda root: make_blocks(classes, train=64, val=16, sizes=sizes, paired=True, root=root))
 
 
 @pytest.fixture(scope="session")
-def trained_on_pairs(pairs, tiny, tmp_path_factory):
+def trained_on_pairs(pairs, tiny, once):
     import vision
 
     settings = tiny | {"train.epochs": 25, "data.size": 96}
-    return vision.train("detr_swin_rgbt", pairs, tmp_path_factory.mktemp("run"), overrides=settings)
+    return once("trained_on_pairs", lambda out: vision.train("detr_swin_rgbt", pairs, out, overrides=settings))
 
 
 @pytest.fixture

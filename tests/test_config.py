@@ -100,6 +100,7 @@ TESTED_ELSEWHERE = {
     *("train.validate_every", "train.patience", "train.device", "train.compile", "train.save_minutes"),
     *("model.cameras", "model.frame", "model.fusion.name", "model.fusion.shared", "data.pairing", "data.levels"),
     *("plugins", "criterion.name", "criterion.no_object_weight", "criterion.denoising_weight", "train.loggers"),
+    *("augment.vertical_flip", "augment.quarter_turns", "augment.rotate", "augment.transforms"),
     *("data.encoding", "train.max_detections"),
     *("data.format", "data.classes", "data.train.labels", "data.train.images", "data.val.labels", "data.val.images"),
 }

@@ -100,7 +100,7 @@ def test_unsplit_data_is_never_passed_off_as_a_split(cli, trained, blocks, tmp_p
     shutil.copytree(blocks / "val", tmp_path / "photos")
     assert cli("evaluate", trained.best, "--data", "photos", "--split", "test")[0] == 2
     code, printed = cli("evaluate", trained.best, "--data", "photos")
-    assert code == 0 and "all of it is scored" in printed
+    assert code == 0 and "16 images of the 'all' split" in printed
 
 
 def test_a_broken_link_is_no_output_folder(cli, blocks, tmp_path):

@@ -55,8 +55,8 @@ def alone(*task):
 
 @pytest.fixture(scope="module")
 def scorings(trained, trained_on_pairs, make_blocks):
-    few = make_blocks({1: "red", 2: "lime"}, val=2, sizes=((128, 96),), paired=True)
-    more = make_blocks({1: "red", 2: "lime"}, val=7, sizes=((128, 96),), paired=True)
+    few = make_blocks({1: "red", 2: "lime"}, val=2, sizes=((128, 96),), paired=True, seed=1)
+    more = make_blocks({1: "red", 2: "lime"}, val=7, sizes=((128, 96),), paired=True, seed=1)
     return {
         f"{kind} on {size}": ("metrics", run.best, data)
         for kind, run in (("rgb", trained), ("rgbt", trained_on_pairs))

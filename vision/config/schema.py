@@ -218,6 +218,10 @@ class DataConfig(Section):
 
 class AugmentConfig(Section):
     flip: Fraction = 0.5
+    vertical_flip: Fraction = 0.0
+    quarter_turns: bool = False
+    rotate: Annotated[float, Field(ge=0, le=180)] = 0.0
+    transforms: list[dict[str, Any]] = []
     scale: tuple[Annotated[float, Field(ge=0.05)], Annotated[float, Field(le=20)]] = (0.8, 1.25)
     crop: PositiveFraction = 0.8
     colour: Fraction = 0.2
@@ -254,7 +258,7 @@ class TrainConfig(Section):
     device: str = "auto"
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     compile: bool = False
-    loggers: list[Literal["tensorboard"]] = ["tensorboard"]
+    loggers: list[Literal["tensorboard", "mlflow", "wandb"]] = ["tensorboard"]
     save_minutes: NonNegativeFloat = 5.0
 
     @model_validator(mode="after")

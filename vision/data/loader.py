@@ -59,10 +59,10 @@ class TrainingBatches(Dataset):
         # With a generator of its own, the loader leaves the model's random state alone.
         options: dict[str, Any] = {"generator": torch.Generator(), "worker_init_fn": _leave_signals_to_the_trainer}
         loader = DataLoader(self, None, sampler=specs, num_workers=workers, pin_memory=pinned, **options)
-        with _child_handler_kept():
-            batches: Any = iter(loader)
+        batches: Any = iter(loader)
         try:
-            yield from batches
+            with _children_unwatched():
+                yield from batches
         except RuntimeError as error:
             if "exited unexpectedly" not in str(error):
                 raise
@@ -103,13 +103,16 @@ class TrainingBatches(Dataset):
 
 
 @contextmanager
-def _child_handler_kept() -> Iterator[None]:
+def _children_unwatched() -> Iterator[None]:
     """torch's handler of SIGCHLD would report a dead worker in the middle of a step, when the run cannot be saved."""
-    can_handle = hasattr(signal, "SIGCHLD") and threading.current_thread() is threading.main_thread()
-    handler = signal.getsignal(signal.SIGCHLD) if can_handle else None
-    yield
-    if handler is not None:
-        signal.signal(signal.SIGCHLD, handler)
+    if not hasattr(signal, "SIGCHLD") or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handler = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGCHLD, handler or signal.SIG_DFL)
 
 
 def _leave_signals_to_the_trainer(_: int) -> None:
