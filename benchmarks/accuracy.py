@@ -21,7 +21,6 @@ from vision.evaluation.coco import coco_metrics
 from vision.inference.evaluate import detect_split
 from vision.runtime.device import Hardware
 from vision.structures import Sizing
-from vision.training.optimisers import scale_rates
 from vision.training.schedule import Schedule
 from vision.utils.allocator import freed_memory_kept
 
@@ -42,7 +41,11 @@ def train_ours(name: str, data: Path, settings: dict) -> float:
 @freed_memory_kept()
 def train_peer(name: str, data: Path, settings: dict) -> float:
     """With our loader and our schedule of rates. Flips are the only augmentation."""
-    started, config, hardware = time.monotonic(), load_config("detr_swin", settings), Hardware.choose("cpu")
+    started, config, hardware = (
+        time.monotonic(),
+        load_config("detr_swin", settings | {"train.batch_size": 2}),
+        Hardware.choose("cpu"),
+    )
     dataset = open_dataset(data, splits=["train", "val"])
     train, val, batch_size = dataset.splits["train"], dataset.splits["val"], config.train.batch_size
     torch.manual_seed(config.seed)
@@ -51,7 +54,8 @@ def train_peer(name: str, data: Path, settings: dict) -> float:
     optimiser, sizing, schedule = peer.optimiser(), Sizing(peer.size), Schedule(config, len(train), len(val))
     batches = TrainingBatches(train, Augmentation(sizing, flip=0.5, scale=(1, 1), crop=1, colour=0), config.seed)
     while schedule.done < 1:
-        scale_rates(optimiser, schedule.rate())
+        for group in optimiser.param_groups:
+            group["lr"] = group["peak_lr"] * schedule.rate()
         positions = range(schedule.state.step * batch_size, (schedule.state.step + 1) * batch_size)
         (batch,) = batches[BatchSpec(positions, peer.size, mosaic=0)]
         peer.step(optimiser, hardware.autocast(), batch.images, batch.targets)

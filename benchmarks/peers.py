@@ -56,6 +56,8 @@ def _normalised(images: Tensor) -> Tensor:
 
 
 def _per_image(targets: Targets, labels_key: str) -> list[dict[str, Tensor]]:
+    if not hasattr(targets, "counts"):  # read once, so that a timed step on a GPU does not wait for it
+        targets.counts = targets.valid.sum(1).tolist()
     return [{labels_key: targets.labels[i, :n], "boxes": targets.boxes[i, :n]} for i, n in enumerate(targets.counts)]
 
 
@@ -65,7 +67,7 @@ class RFDetr(Peer):
     size, backbone_lr = 336, 5e-5
     early_layers = r"encoder\.embeddings\.|encoder\.layer\.[0-5]\."
 
-    def __init__(self, classes: int, variant: str = "Base", groups: int = 1) -> None:
+    def __init__(self, classes: int, variant: str = "Base", groups: int = 1, graphs: bool = False) -> None:
         from rfdetr import config as rfdetr_config
         from rfdetr.models.lwdetr import build_criterion_from_config, build_model_from_config
 
@@ -75,10 +77,20 @@ class RFDetr(Peer):
         )  # it adds one class of its own
         self.model = build_model_from_config(settings)
         self.criterion, _ = build_criterion_from_config(settings, rfdetr_config.TrainConfig(dataset_dir="."))
+        self.graphs, self.runner = graphs, None
 
     def loss(self, images: Tensor, targets: Targets) -> Tensor:
-        terms = self.criterion(self.model(_normalised(images)), _per_image(targets, "labels"))
+        forward = self._replayed if self.graphs else self.model
+        terms = self.criterion(forward(_normalised(images)), _per_image(targets, "labels"))
         return sum(terms[name] * weight for name, weight in self.criterion.weight_dict.items() if name in terms)
+
+    def _replayed(self, images: Tensor) -> Any:
+        """Through what its own trainer uses for cuda_graphs=True."""
+        from rfdetr.training.cuda_graph_step import CudaGraphTrainingRunner
+        from rfdetr.utilities.tensors import NestedTensor
+
+        self.runner = self.runner or CudaGraphTrainingRunner(self.model)
+        return self.runner(NestedTensor(images, torch.zeros_like(images[:, 0], dtype=torch.bool)))
 
     def forward(self, images: Tensor) -> Output:
         output = self.model(_normalised(images))

@@ -39,15 +39,15 @@ def batch(side: int, images: int = 2) -> Batch:
     torch.manual_seed(0)
     shape = images, OBJECTS
     boxes = torch.rand(*shape, 4) * torch.tensor([0.7, 0.7, 0.2, 0.2]) + torch.tensor([0.15, 0.15, 0.03, 0.03])
-    targets = Targets(torch.randint(CLASSES, shape), boxes, torch.ones(shape, dtype=bool), [OBJECTS] * images)
+    targets = Targets(torch.randint(CLASSES, shape), boxes, torch.ones(shape, dtype=bool))
     return Batch(torch.randint(256, (images, side, side, 3), dtype=torch.uint8).permute(0, 3, 1, 2), targets, [])
 
 
-def trainer(device: str, settings: dict, spec: dict | None = None) -> TrainStep:
-    config = load_config("detr_swin", settings)
+def trainer(device: str, settings: dict, spec: dict | None = None, config: str = "detr_swin") -> TrainStep:
+    config = load_config(config, settings)
     backbones = [rebuilt_backbone(config.model, spec)] if spec else configured_backbones(config.model)
     network = DetectorWithLoss(build_detector(config.model, CLASSES, *backbones), SetCriterion())
-    return TrainStep(network, config.train, Hardware.choose(device))
+    return TrainStep(network, config.train, Hardware.choose(device), compiled=settings.get("train.compile", False))
 
 
 def our_step(hardware: Hardware, settings: dict, data: Batch, spec: dict | None = None) -> Callable[[], object]:

@@ -10,5 +10,4 @@ model:
 
 train:
   epochs: 50
-  batch_size: 2  # on a GPU, use 16
-  backbone_lr: 2.0e-4
+  # batch_size: 16  # unless set, it follows the machine, and so do the learning rates

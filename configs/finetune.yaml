@@ -5,7 +5,6 @@ augment:
 
 train:
   epochs: 30
-  batch_size: 2  # on a GPU, use 16
   lr: 1.0e-4
   muon_lr: null
   backbone_lr: 2.0e-5

@@ -196,7 +196,7 @@ def make_targets():
     def make(counts, classes=3):
         valid = torch.arange(max(1, *counts)) < torch.tensor(counts)[:, None]
         boxes = torch.rand(*valid.shape, 4) * torch.tensor([0.6, 0.6, 0.3, 0.3]) + torch.tensor([0.2, 0.2, 0.05, 0.05])
-        return Targets(torch.randint(classes, valid.shape), boxes, valid, list(counts))
+        return Targets(torch.randint(classes, valid.shape), boxes, valid)
 
     torch.manual_seed(0)
     return make

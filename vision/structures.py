@@ -31,12 +31,11 @@ class Totals(NamedTuple):
 
 @dataclass
 class Targets:
-    """The objects of a batch, padded to its most crowded image. Each image's real objects come first."""
+    """The objects of a batch, padded to one count. Each image's real objects come first."""
 
     labels: Tensor  # [B, G]
     boxes: Tensor  # [B, G, 4] cx, cy, w, h in 0..1
     valid: Tensor  # [B, G], False on padding
-    counts: list[int]  # objects in each image, kept on the host
     warps: Tensor | None = None  # [B, 2, 3] for pairs: how augmentation moved the other camera
     regions: Tensor | None = None  # [B, R, 4] ignore regions, as boxes; padded with empty ones
     region_labels: Tensor | None = None  # [B, R]
@@ -47,7 +46,7 @@ class Targets:
 
     def map(self, change: Callable[[Tensor], Tensor]) -> Targets:
         """The same with `change` applied to each tensor."""
-        tensors = {name: value for name, value in vars(self).items() if name != "counts" and value is not None}
+        tensors = {name: value for name, value in vars(self).items() if value is not None}
         changed: dict[str, Any] = {name: change(tensor) for name, tensor in tensors.items()}
         return replace(self, **changed)
 

@@ -51,5 +51,5 @@ def test_the_average_follows_the_statistics_and_repairs_those_of_a_step_that_ove
     norm = torch.nn.BatchNorm2d(2)
     average = MovingAverage(torch.nn.Sequential(norm), share=1)
     norm.running_mean[:] = torch.tensor([4, torch.nan])
-    average.update(step=3)
+    average.update(torch.tensor(average.weight(step=3)))
     assert (average.detector[0].running_mean.tolist(), norm.running_mean.tolist()) == ([1, 0], [4, 0])

@@ -72,7 +72,7 @@ def test_ignored_boxes_are_never_targets(make_blocks):
     split = open_dataset(make_blocks({1: "red"}, train=2)).splits["train"]
     split.ignored[1:] = True
     (batch,) = TrainingBatches(split, Augmentation(Sizing(64), 0, (1, 1), 1, 0), seed=0)[BatchSpec(range(2), 64, 0)]
-    assert sorted(batch.targets.counts) == [0, 1]
+    assert sorted(batch.targets.valid.sum(1).tolist()) == [0, 1]
     assert (batch.targets.regions[..., 2] > 0).sum() == 3
 
 

@@ -4,7 +4,6 @@ import json
 import signal
 import subprocess
 import sys
-import warnings
 
 import pytest
 import torch
@@ -13,9 +12,10 @@ import vision
 from tests.helpers import new_detector, train_step
 from vision.config import load_config
 from vision.data.loader import Batch
-from vision.ops import choice, deformable_attention, deformable_attention_reference
+from vision.ops import assignment, choice, deformable_attention, deformable_attention_reference
 from vision.ops.windows import window_attention, window_attention_reference
 from vision.runtime.device import Hardware
+from vision.runtime.graphs import Graphed
 from vision.training.step import TrainStep
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU and VIPER_TEST_GPU=1")
@@ -65,33 +65,85 @@ def test_window_kernel(dtype, height, width, side, shift):
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_a_tiny_model_learns_and_scores_alike_on_the_cpu(blocks, tiny, tmp_path, precision):
+def test_a_tiny_model_learns_and_scores_alike_on_the_cpu(blocks, tiny, tmp_path, precision, capsys):
     run = vision.train(
         "detr_swin", blocks, tmp_path, overrides=tiny | {"train.epochs": 25, "train.precision": precision}
     )
+    assert "without CUDA graphs" not in capsys.readouterr().out
     on_cpu, on_gpu = (vision.evaluate(vision.load(run.best, device, "fp32"), blocks) for device in ("cpu", "cuda"))
     assert run.metrics["AP50"] > 0.85 and on_gpu["AP"] == pytest.approx(on_cpu["AP"], abs=0.01)
 
 
-@pytest.mark.parametrize(
-    "settings", [{}, {"model.head.denoising": 8}, {"model.head.name": "classic"}, {"model.cameras": "both"}], ids=str
-)
-def test_a_step_waits_for_the_gpu_only_for_the_costs_and_the_losses(tiny, make_targets, settings):
-    config = load_config("detr_swin", tiny | {"model.frame": "thermal"} | settings)
-    trainer, targets = train_step(new_detector(config.model, 3), config.train, Hardware.choose()), make_targets([3, 0])
-    targets.warps = torch.eye(2, 3).repeat(2, 1, 1)
-    images = torch.randint(256, (2, len(trainer.network.detector.mean), 64, 64), dtype=torch.uint8)
-    parts = [Batch(images, targets, []).pin_memory()]
-    trainer(parts)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        torch.cuda.set_sync_debug_mode("warn")
-        try:
-            assert trainer(parts)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-    waits = [f"{one.filename}:{one.lineno}" for one in caught if "called a synchronizing" in str(one.message)]
-    assert len(waits) == 2, waits
+@pytest.mark.parametrize(("queries", "objects"), [(300, 32), (900, 128), (20, 512), (300, 2048)])
+def test_the_solver_equals_scipy(queries, objects):
+    torch.manual_seed(0)
+    costs, counts = torch.rand(6, queries, objects), torch.tensor([0, 1, objects // 3, objects // 2, objects, objects])
+    assert assignment._triton_works(torch.device("cuda:0"))
+    found = assignment.linear_assignment(costs.cuda(), counts.cuda())
+    assert torch.equal(found.cpu(), assignment.assignment_reference(costs, counts))
+    tied = assignment.linear_assignment(costs.cuda() * torch.nan, counts.cuda())
+    assert (tied >= 0).sum(1).tolist() == counts.clamp(max=queries).tolist()
+
+
+STEPS = {
+    "default": {},
+    "denoising": {"model.head.denoising": 8, "model.head.dropout": 0.1, "model.backbone.drop_path": 0.1},
+    "classic": {"model.head.name": "classic"},
+    "rgbt": {"model.cameras": "both", "model.frame": "thermal"},
+    "batch norm": {"model.backbone.name": "resnet18", "model.backbone.pretrained": False},
+    "checkpointed": {"model.backbone.checkpointing": True},
+}
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("name", STEPS)
+def test_graphed_steps_give_the_plain_losses_and_never_wait(tiny, make_targets, name, precision):
+    losses = []
+    for graphs in (False, True):
+        torch.manual_seed(0)
+        config = load_config("detr_swin", tiny | STEPS[name] | {"train.graphs": graphs})
+        step = train_step(new_detector(config.model, 3), config.train, Hardware.choose("cuda", precision))
+
+        def parts(position, step=step):
+            images = torch.randint(256, (2, len(step.network.detector.mean), 64, 64), dtype=torch.uint8)
+            targets = make_targets([3, position % 4])
+            targets.warps = torch.eye(2, 3).repeat(2, 1, 1)
+            return [Batch(images, targets, [], 2 * position + part).pin_memory() for part in (0, 1)]
+
+        ended = [one for position in range(24) for one in step(parts(position), 0.01 * position)] + step.finish()
+        losses.append(torch.tensor([sum(one.values()) for one in ended[-6:]]))
+    assert len(step.run_gradients.graphs) == 2 and len(step.run_update.graphs) == 1
+    torch.testing.assert_close(*losses, rtol=0.1, atol=0)
+
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        step.run_gradients.disable(), step.run_update.disable()
+        step.accumulate_gradients(parts(24)), step.run_update(step._numbers(1, 1))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.parametrize("when", ["always", "in the capture"])
+def test_after_a_failed_capture_the_plain_function_runs_and_can_draw(when, capsys):
+    total = torch.zeros((), device="cuda")
+
+    def add(value):
+        if when == "always" or torch.cuda.is_current_stream_capturing():
+            value.item()
+        return [total.add_(value + 0 * torch.rand((), device="cuda"))]
+
+    graphed = Graphed(add, "sum", torch.device("cuda"), lambda: [total])
+    assert [graphed(torch.tensor(1.0))[0].item() for _ in range(4)] == [1, 2, 3, 4]
+    assert "runs without CUDA graphs" in capsys.readouterr().out
+
+
+def test_graphed_predictions_equal_plain_ones(trained, blocks):
+    images, model = sorted(blocks.glob("*/*.png")), vision.load(trained.best, "cuda", "fp32")
+    found = model.predict(images, 0)
+    assert model.run_decoded.graphs
+    model.run_decoded.disable()
+    for one, expected in zip(found, model.predict(images, 0), strict=True):
+        assert one.scores == pytest.approx(expected.scores, abs=1e-4)
 
 
 def test_nccl_trains_on_every_gpu_and_the_run_resumes_on_one(pairs, tiny, tmp_path):

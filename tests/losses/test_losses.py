@@ -22,7 +22,7 @@ def targets():
     labels, boxes = (torch.tensor([[one[part] for one in row] for row in padded]) for part in (0, 1))
     counts = [len(row) for row in OBJECTS]
     torch.manual_seed(0)
-    return Targets(labels, boxes, torch.arange(2) < torch.tensor(counts)[:, None], counts)
+    return Targets(labels, boxes, torch.arange(2) < torch.tensor(counts)[:, None])
 
 
 def guesses(count):

@@ -63,7 +63,8 @@ def test_losses_equal_transformers(make_targets, softmax):
 
     targets, sets = make_targets([4, 0, 2]), random_predictions(3, 9, columns=3 + softmax)
     labels = [
-        {"class_labels": targets.labels[i, :n], "boxes": targets.boxes[i, :n]} for i, n in enumerate(targets.counts)
+        {"class_labels": targets.labels[i, :n], "boxes": targets.boxes[i, :n]}
+        for i, n in enumerate(targets.valid.sum(1))
     ]
     if softmax:
         _, terms, _ = ForObjectDetectionLoss(

@@ -27,6 +27,22 @@ for far in (torch.nan, torch.inf, -1e30):
     inputs = value[..., :3], places.index_fill(-1, torch.tensor(0), far), weights, [4, 5, 2, 3]
     result = deformable_triton.forward(*inputs)
     assert not any(one.any() for one in (result, *deformable_triton.backward(result + 1, *inputs)))
+
+from vision.ops import assignment, assignment_triton
+
+rng = torch.Generator().manual_seed(0)
+for queries, objects in [(1, 1), (7, 5), (5, 12), (40, 33)]:
+    counts = torch.tensor([0, 1, objects // 2, objects])
+    uniform = torch.rand(4, queries, objects, generator=rng)
+    # Distinct costs have one best matching. Ties, equal costs and huge ones must still give a least total.
+    assert torch.equal(assignment_triton.solve(uniform, counts), assignment.assignment_reference(uniform, counts))
+    for costs in ((3 * uniform).floor() - 1, 0 * uniform, uniform.where(uniform < 0.4, 1e6)):
+        found, expected = assignment_triton.solve(costs, counts), assignment.assignment_reference(costs, counts)
+        for cost, ours, theirs, count in zip(costs.double(), found, expected, counts):
+            taken = ours[ours >= 0]
+            assert len(taken.unique()) == len(taken) == min(count, queries) and (taken < count).all()
+            totals = [cost[one >= 0, one[one >= 0]].sum() for one in (ours, theirs)]
+            assert abs(totals[0] - totals[1]) < 1e-6
 """
 
 
@@ -53,6 +69,17 @@ def test_kernels_compile_ahead_of_time(op, card, dtype):
         source = triton.compiler.ASTSource(kernel, {name: types.get(name, "*fp32") for name in kernel.arg_names}, fixed)
         compiled = triton.compile(source, GPUTarget("cuda", card, 32), {"num_stages": 1})
         assert f"sm_{card}" in compiled.asm["ptx"] and compiled.asm["cubin"]
+
+
+@pytest.mark.parametrize(("card", "lanes", "warps"), [(75, 512, 2), (90, 32, 1)])
+def test_the_solver_compiles_ahead_of_time(card, lanes, warps):
+    from triton.backends.compiler import GPUTarget
+
+    from vision.ops.assignment_triton import solve_kernel
+
+    types = dict(zip(solve_kernel.arg_names, ["*fp32", "*i32", "*i64", "i32", "i32", "constexpr"], strict=True))
+    source = triton.compiler.ASTSource(solve_kernel, types, {"LANES": lanes})
+    assert triton.compile(source, GPUTarget("cuda", card, 32), {"num_warps": warps}).asm["cubin"]
 
 
 @pytest.mark.parametrize("fault", ["missing", "wrong", "none"])

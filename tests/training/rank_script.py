@@ -29,15 +29,13 @@ def set_up(settings, data, world):
 
 
 def gradients(settings, data, world):
-    """Of the second step, since DDP finds unused parameters only then. Its first two images have no objects."""
+    """Of the second call, which must not add to the first. Its first two images have no objects."""
     trainer, batches = set_up(settings, data, world)
     for _ in range(2):
-        trainer.network.detector.zero_grad()
         parts = batches[BatchSpec(range(trainer.config.batch_size), 64, 0)]
         for part in parts:
             emptied = max(0, 2 - part.position)
             part.targets.valid[:emptied] = False
-            part.targets.counts = part.targets.valid.sum(1).tolist()
         trainer.accumulate_gradients(parts)
     return {name: one.grad.clone() for name, one in trainer.network.detector.named_parameters() if one.requires_grad}
 
@@ -47,8 +45,8 @@ def with_nan_on_the_last_rank(settings, data, world):
     before = [parameter.clone() for parameter in trainer.network.detector.parameters()]
     (part,) = batches[BatchSpec(range(4), 64, 0)]
     spoiled = replace(part, images=part.images * torch.nan) if world.rank == world.size - 1 else part
-    skipped = not trainer([spoiled]) and all(map(torch.equal, before, trainer.network.detector.parameters()))
-    recovered = bool(trainer([part]))
+    skipped = trainer([spoiled]) == [{}] and all(map(torch.equal, before, trainer.network.detector.parameters()))
+    recovered = all(trainer([part]))
     try:
         while True:
             trainer([spoiled])

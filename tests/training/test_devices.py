@@ -9,10 +9,10 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 import vision
-from tests.helpers import denoising, new_detector
+from tests.helpers import denoising, new_detector, train_step
 from vision.config import load_config
-from vision.losses import SetCriterion
 from vision.models.postprocess import decode
+from vision.runtime.device import Hardware
 
 MODELS = {
     "denoising": {"model.head.denoising": 8, "model.neck.encoder_layers": 1, "model.backbone.drop_path": 0.1},
@@ -37,18 +37,28 @@ class OneDevice(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
-def test_no_tensor_is_left_on_the_host_and_no_value_is_read(detector, make_targets, monkeypatch):
+def test_the_whole_step_reads_no_value_and_leaves_no_tensor_on_the_host(detector, make_targets, monkeypatch):
+    """Meta tensors have no values."""
     real = torch.autocast
-    monkeypatch.setattr(torch, "autocast", lambda _, **options: real("cpu", **options))  # meta has none
-    criterion = SetCriterion(matcher=lambda sets, *_: torch.zeros_like(sets.boxes[..., 0]).long())
+    monkeypatch.setattr(torch, "autocast", lambda _, *rest, **options: real("cpu", *rest, **options))  # meta has none
+    # The fused optimiser has no meta kernel. It must get tensors where a graph would keep numbers.
+    monkeypatch.setattr(
+        torch, "_fused_adamw_", lambda *_, lr, grad_scale, found_inf, **__: torch.stack([lr, grad_scale, found_inf])
+    )
+    step = train_step(detector, load_config("detr_swin").train, Hardware(torch.device("meta"), "fp16"))
     targets = make_targets([3, 0])
-    targets.warps = torch.eye(2, 3).repeat(2, 1, 1)
-    detector, targets = detector.to("meta"), targets.map(lambda tensor: tensor.to("meta"))
+    targets.warps, targets.regions, targets.region_labels = (
+        torch.eye(2, 3).repeat(2, 1, 1),
+        targets.boxes,
+        targets.labels,
+    )
+    targets = targets.map(lambda tensor: tensor.to("meta"))
     images = torch.empty(2, len(detector.mean), 64, 96, device="meta")
     with OneDevice():
-        sum(criterion(detector(images, denoising(detector, targets)), targets).values()).backward()
+        (losses,) = step.gradients(True, images.new_empty(3), images, *vars(targets).values())
+        (skipped,) = step.update(images.new_empty(2))
         boxes, _, _ = decode(detector.eval()(images))
-    assert boxes.is_meta and all(parameter.grad.is_meta for parameter in detector.parameters())
+    assert losses.is_meta and len(losses) >= 2 and skipped.is_meta and boxes.is_meta
 
 
 def test_the_model_compiles_to_one_graph_for_all_batches(detector, make_targets):
@@ -72,3 +82,10 @@ def test_a_compiled_run_gives_the_plain_runs_weights(make_blocks, tiny, tmp_path
     )
     torch.testing.assert_close(load_file(compiled.best), load_file(plain.best))
     assert len(graphs) == 1
+
+
+def test_a_run_goes_on_if_compiling_fails(make_blocks, tiny, tmp_path, monkeypatch, capsys):
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=lambda *_: {}["no compiler"]))
+    run = vision.train("detr_swin", make_blocks({1: "red"}), tmp_path, overrides=tiny | {"train.compile": True})
+    assert capsys.readouterr().out.count("runs uncompiled") == 1 and run.best.exists()

@@ -47,7 +47,10 @@ def train(data, tiny, tmp_path, monkeypatch):
 
 
 def log(run):
-    return [json.loads(line) | {"seconds": 0} for line in (run.folder / "log.jsonl").read_text().splitlines()]
+    return [
+        json.loads(line) | dict.fromkeys(["seconds", "images_per_second", "data_wait"])
+        for line in (run.folder / "log.jsonl").read_text().splitlines()
+    ]
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def test_non_finite_steps_are_skipped_and_then_stop_the_run(make_trainer, batch)
 
 def test_rates_decay_towards_the_input_and_frozen_stages_stay(make_trainer, batch):
     trainer = make_trainer({"train.backbone_lr": 1e-4, "train.layer_decay": 0.5, "model.backbone.freeze": 1})
-    rate = {p: group["lr"] for one in trainer.optimisers for group in one.param_groups for p in group["params"]}
+    rate = {p: group["peak_lr"] for group in trainer.optimisers.adamw.param_groups for p in group["params"]}
     first, *_, last = trainer.network.detector.backbone.stages()
     assert [rate[next(layer.parameters())] for layer in last] == [5e-5, 1e-4]
     assert rate[trainer.network.detector.head.classify.bias] == trainer.config.lr
@@ -70,11 +70,11 @@ def test_muon_equals_torchs(shape):
     torch.manual_seed(0)
     ours, theirs = (torch.nn.Parameter(torch.ones(shape)) for _ in range(2))
     settings = {"lr": 0.1, "weight_decay": 0.1}
-    mine = Muon([{"params": [ours], **settings}], torch.float32)
+    mine = Muon([ours], settings["weight_decay"], torch.float32)
     oracle = torch.optim.Muon([theirs], momentum=0.9, adjust_lr_fn="match_rms_adamw", **settings)
     for _ in range(3):
         ours.grad = theirs.grad = torch.randn(shape)
-        mine.step(), oracle.step()
+        mine.step(*torch.tensor([settings["lr"], 1, 0])), oracle.step()
     torch.testing.assert_close(ours, theirs, atol=5e-3, rtol=0)
 
 
@@ -95,7 +95,7 @@ def test_every_stage_scales_with_the_length_of_the_run(steps):
     average = MovingAverage(ramp, 0.05)
     for step in range(1, steps + 1):
         ramp.bias.data.fill_(step / steps)
-        average.update(step)
+        average.update(torch.tensor(average.weight(step)))
     assert average.detector.bias.item() == pytest.approx(0.95, abs=0.01)
 
 
@@ -115,3 +115,39 @@ def test_the_whole_schedule_fits_into_the_minutes(first_step, train_images):
     assert 1790 <= now <= 1800 and len(rates) > 1500
     assert rates[1] < 0.05 and max(rates) == 1 and rates[-1] < 0.01
     assert max(later - earlier for earlier, later in pairwise(validated)) < 660
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_the_update_equals_torchs_scaler_clipping_and_adamw(make_trainer, precision, monkeypatch):
+    monkeypatch.setattr("vision.training.loss_scale._STEPS_TO_GROW", 2)
+    ours = make_trainer({"train.muon_lr": None, "train.precision": precision, "train.ema": 0})
+    twins = {parameter: torch.nn.Parameter(parameter.detach().clone()) for parameter in ours.parameters}
+    groups = [group | {"params": [twins[p] for p in group["params"]]} for group in ours.optimisers.adamw.param_groups]
+    oracle = torch.optim.AdamW([group | {"fused": False, "capturable": False} for group in groups])
+    scaler = torch.amp.GradScaler("cpu", growth_interval=2)
+    for rate, size in [(0.5, 1), (1, torch.inf), (1, 1e-4), (0.2, 3), (0.7, 1)]:
+        scale = scaler.scale(torch.ones(()))
+        for parameter, twin in twins.items():
+            gradient = torch.randn_like(twin) * size
+            parameter.grad.copy_(gradient * ours.loss_scale.scale)
+            twin.grad = gradient * scale
+        assert ours.update(torch.tensor([rate, 1.0])) == [size == torch.inf]
+        for group in oracle.param_groups:
+            group["lr"] = rate * group["peak_lr"]
+        scaler.unscale_(oracle), torch.nn.utils.clip_grad_norm_(twins.values(), 1), scaler.step(oracle), scaler.update()
+    torch.testing.assert_close(list(twins), list(twins.values()), atol=1e-6, rtol=1e-5)
+    assert ours.loss_scale.scale == (scaler.get_scale() if precision == "fp16" else 1)
+
+
+@pytest.mark.parametrize("head", ["deformable", "classic"])
+def test_padding_to_fixed_counts_changes_no_gradient(make_trainer, make_blocks, head):
+    split = open_dataset(make_blocks({1: "red", 2: "blue"}, train=4, empty=1)).splits["train"]
+    split.ignored[0] = True
+    outcomes = []
+    for fixed in (False, True):
+        trainer = make_trainer({"model.head.name": head})
+        batches = TrainingBatches(split, Augmentation(Sizing(64), 0, (1, 1), 1, 0), 0, fixed_shapes=fixed)
+        parts = batches[BatchSpec(range(4), 64, 0)]
+        outcomes.append((trainer.accumulate_gradients(parts), trainer.flat_gradient))
+    assert parts[0].targets.boxes.shape == parts[0].targets.regions.shape == (4, 32, 4)
+    torch.testing.assert_close(*outcomes)

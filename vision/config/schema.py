@@ -199,6 +199,7 @@ class DataConfig(Section):
     antialias: bool = True
     holdout: Annotated[float, Field(gt=0, lt=1)] = 0.15
     workers: NonNegativeInt | None = None
+    cache_gb: NonNegativeFloat | None = None
     pairing: tuple[str, str] | None = None
     levels: tuple[float, float] | None = None
 
@@ -241,7 +242,7 @@ class AugmentConfig(Section):
 class TrainConfig(Section):
     epochs: PositiveInt = 50
     minutes: PositiveFloat | None = None
-    batch_size: PositiveInt = 2
+    batch_size: PositiveInt | Literal["auto"] = "auto"
     accumulate: PositiveInt = 1
     lr: PositiveFloat = 1e-3
     muon_lr: PositiveFloat | None = 2e-3
@@ -257,13 +258,15 @@ class TrainConfig(Section):
     patience: PositiveInt | None = None
     device: str = "auto"
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    compile: bool = False
+    compile: bool | Literal["auto"] = "auto"
+    graphs: bool = True
     loggers: list[Literal["tensorboard", "mlflow", "wandb"]] = ["tensorboard"]
     save_minutes: NonNegativeFloat = 5.0
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
-        _require(self.accumulate <= self.batch_size, "accumulate splits the batch, so it cannot exceed batch_size")
+        fits = self.batch_size == "auto" or self.accumulate <= self.batch_size
+        _require(fits, "accumulate splits the batch, so it cannot exceed batch_size")
         return self
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import signal
+import sys
 import threading
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from vision.data.cache import ImageCache
 from vision.data.frames import read_frame
 from vision.data.records import Split
 from vision.data.targets import padded_targets
@@ -51,6 +53,8 @@ class TrainingBatches(Dataset):
     cameras: Cameras = field(default_factory=Cameras)
     rank: int = 0
     ranks: int = 1
+    fixed_shapes: bool = False  # pad the objects to a few counts, for CUDA graphs
+    cache: ImageCache = field(default_factory=lambda: ImageCache(np.zeros(0, np.int64), 0))
 
     def stream(
         self, specs: Iterable[BatchSpec], workers: int, pinned: bool = False
@@ -58,6 +62,8 @@ class TrainingBatches(Dataset):
         """Close it after use, since its workers ignore signals."""
         # With a generator of its own, the loader leaves the model's random state alone.
         options: dict[str, Any] = {"generator": torch.Generator(), "worker_init_fn": _leave_signals_to_the_trainer}
+        if workers and sys.platform == "linux":
+            options["multiprocessing_context"] = "fork"  # only forked workers share the cache
         loader = DataLoader(self, None, sampler=specs, num_workers=workers, pin_memory=pinned, **options)
         batches: Any = iter(loader)
         try:
@@ -83,8 +89,25 @@ class TrainingBatches(Dataset):
         )
         images = torch.from_numpy(np.stack([sample.pixels for sample in samples])).permute(0, 3, 1, 2)
         return Batch(
-            images, _targets(samples, spec.side), [self.split.path(i).name for i in indices], int(positions[0])
+            images, self._targets(samples, spec.side), [self.split.path(i).name for i in indices], int(positions[0])
         )
+
+    def _targets(self, samples: Sequence[Sample], side: int) -> Targets:
+        objects = [(sample.labels, sample.boxes / side) for sample in samples]
+        regions = [(sample.region_labels, sample.regions / side) for sample in samples]
+        targets = padded_targets(objects, regions if self._has_regions else None, self.fixed_shapes)
+        if warps := [sample.warp for sample in samples if sample.warp is not None]:
+            targets.warps = torch.from_numpy(np.stack(warps)).float()
+        return targets
+
+    @functools.cached_property
+    def _has_regions(self) -> bool:
+        return bool(self.split.ignored.any())
+
+    def keep_decoded(self, most_bytes: float) -> None:
+        """Cache decoded images, for all workers together. Call it before `stream`."""
+        channels = 4 if self.cameras.use == "both" else 3
+        self.cache = ImageCache(self.split.sizes.prod(1) * channels, most_bytes)
 
     def sample(self, position: int, side: int, mosaic: float) -> tuple[int, Sample]:
         """The image at this position of the run, and its augmented sample."""
@@ -96,7 +119,8 @@ class TrainingBatches(Dataset):
 
     def read(self, index: int) -> Sample:
         split, rows = self.split, self.split.rows(index)
-        ignored, pixels = split.ignored[rows], read_frame(split.files(index), self.cameras).pixels
+        pixels = self.cache.get(index, lambda: read_frame(split.files(index), self.cameras).pixels)
+        ignored = split.ignored[rows]
         stretch = np.tile(pixels.shape[1::-1] / split.sizes[index], 2)  # where the cameras differ in resolution
         boxes, labels = split.boxes[rows] * stretch, split.labels[rows]
         return Sample(pixels, boxes[~ignored], labels[~ignored], None, boxes[ignored], labels[ignored])
@@ -124,13 +148,3 @@ def _leave_signals_to_the_trainer(_: int) -> None:
 @functools.lru_cache(maxsize=2)
 def _shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
     return np.random.default_rng([seed, epoch]).permutation(count)
-
-
-def _targets(samples: Sequence[Sample], side: int) -> Targets:
-    targets = padded_targets(
-        objects=[(sample.labels, sample.boxes / side) for sample in samples],
-        regions=[(sample.region_labels, sample.regions / side) for sample in samples],
-    )
-    if warps := [sample.warp for sample in samples if sample.warp is not None]:
-        targets.warps = torch.from_numpy(np.stack(warps)).float()
-    return targets

@@ -1,5 +1,6 @@
 """A detector with its classes and preprocessing: images in, detections out."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -28,6 +29,8 @@ from vision.losses import DetectorWithLoss, SetCriterion
 from vision.models.detector import Detector
 from vision.models.postprocess import decode
 from vision.runtime.device import Hardware
+from vision.runtime.graphs import Graphed
+from vision.runtime.transfers import LateRead, staged
 from vision.structures import USUAL_THRESHOLD, Cameras, Category, Detections, Output, Sizing, SplitRecord, Totals
 from vision.utils.console import say
 from vision.utils.threads import in_order
@@ -64,6 +67,8 @@ class Model:
         threshold: The least score that is kept by default.
         final: Whether the caller is done with `detector`. Predictions then come from a faster copy, until the
             attribute `detector` is used.
+        graphs: Whether a GPU replays the network as CUDA graphs, likewise until `detector` is used. The weights may
+            change in place meanwhile.
     """
 
     source: str | None = None  # what it was loaded from
@@ -82,20 +87,22 @@ class Model:
         threshold: float | None = None,
         *,
         final: bool = False,
+        graphs: bool = False,
     ) -> None:
         self.categories, self.sizing, self.hardware = categories, sizing, hardware
         self.cameras = cameras or Cameras()
         self.threshold = USUAL_THRESHOLD if threshold is None else threshold
         self._detector = detector.to(hardware.device).eval()
         self.network = prepared_copy(detector, hardware) if final else detector
+        self.run_decoded = Graphed(self._decoded, "prediction", hardware.device, enabled=graphs)
         # A CPU gains little from batches, so there each image is exactly as if alone.
         self.batch_size = 1 if hardware.device.type == "cpu" else _GPU_BATCH
 
     @classmethod
     def of(cls, saved: Checkpoint, hardware: Hardware, source: str | None = None) -> "Model":
         """The model in a checkpoint that was read from `source`, or else is new."""
-        detector, is_final = saved.detector(source), source is not None
-        model = cls(detector, saved.categories, saved.sizing, hardware, saved.cameras, saved.threshold, final=is_final)
+        detector, options = saved.detector(source), dict.fromkeys(["final", "graphs"], source is not None)
+        model = cls(detector, saved.categories, saved.sizing, hardware, saved.cameras, saved.threshold, **options)
         model.source, model.split = source, saved.split
         model._description = Checkpoint(saved.config, saved.backbone, saved.categories, saved.sizing, {}, saved.cameras)
         return model
@@ -116,7 +123,7 @@ class Model:
             if not detector.training:
                 detector.train()
         batches = batches_of(images, targets, self.sizing, len(detector.mean), len(self.categories))
-        objects = sum(sum(batch.counts) for _, batch in batches)
+        objects = sum(int(batch.valid.sum()) for _, batch in batches)
         totals = Totals(*torch.tensor([len(images), objects], dtype=torch.float32, device=device))
         network = DetectorWithLoss(detector, self.criterion.to(device))
         parts = [network(pixels.to(device), batch.map(lambda one: one.to(device)), totals) for pixels, batch in batches]
@@ -142,11 +149,13 @@ class Model:
         """The plain fp32 network. Every change to it reaches the predictions."""
         # Whoever holds it can change it at any time, and unseen through `.data`, so no copy can be trusted from here.
         self.network = self._detector
+        self.run_decoded.disable()
         return self._detector
 
     @detector.setter
     def detector(self, detector: Detector) -> None:
         self.network = self._detector = detector.to(self.hardware.device)
+        self.run_decoded.disable()
 
     @overload
     def predict(
@@ -196,11 +205,11 @@ class Model:
         """Where the decoder looks for the detection of this rank, 1 being the best."""
         from vision.visualization.attention import query_attention
 
-        scene = self.read(source, thermal)
-        found = next(self.detect(lambda scene: scene, [scene], 0))
+        frame = self.read(source, thermal)
+        found = next(self.detect(lambda frame: frame, [frame], 0))
         if not 1 <= rank <= len(found):
             raise UserError(f"There is no detection of rank {rank}. Give one from 1 to {len(found)}.")
-        return query_attention(self, scene, found[rank - 1 : rank])
+        return query_attention(self, frame, found[rank - 1 : rank])
 
     def cls_attention(self, source: Source, *, thermal: Source = None) -> Image.Image:
         """Where a ViT backbone's CLS token looks."""
@@ -234,7 +243,7 @@ class Model:
         tile: int | None = None,
         all_labels: bool = False,
     ) -> Iterator[Detections]:
-        """The detections in each item's scene, which is read on other threads.
+        """The detections in each item's frame, which is read on other threads.
 
         See `decode` for `all_labels`. Tiles do without it, as further labels would change how their boxes merge.
         """
@@ -244,69 +253,79 @@ class Model:
         if tile is not None:
             from vision.inference.tiles import detect_in_tiles  # SciPy is slow to import
 
-            detect_all = partial(self.detect, lambda scene: scene, threshold=0)
+            detect_all = partial(self.detect, lambda frame: frame, threshold=0)
             yield from (detect_in_tiles(detect_all, read(item), tile, threshold) for item in items)
             return
-        ahead = 0 if self.hardware.device.type == "cpu" else 2 * self.batch_size
-        scenes = in_order(lambda item: self.resized(read(item)), items, ahead)
-        for _, alike in groupby(scenes, lambda scene: scene.pixels.shape):  # images are never padded
+        self._follow_the_weights()
+        on_cpu = self.hardware.device.type == "cpu"
+        frames = in_order(lambda item: self.resized(read(item)), items, 0 if on_cpu else 2 * self.batch_size)
+        # A GPU works on one batch while the host copies the next and unpacks the last.
+        started: deque[tuple[list[Frame], LateRead]] = deque()
+        for _, alike in groupby(frames, lambda frame: frame.pixels.shape):  # images are never padded
             while batch := list(islice(alike, self.batch_size)):
-                yield from self._detect_batch(batch, threshold, all_labels)
+                started += self._start(batch, all_labels)
+                while len(started) > (0 if on_cpu else 1):
+                    yield from self._unpacked(*started.popleft(), threshold)
+        while started:
+            yield from self._unpacked(*started.popleft(), threshold)
 
-    def resized(self, scene: Frame) -> Frame:
-        size = self.sizing.of(*scene.pixels.shape[1::-1])
-        return replace(scene, pixels=resize(scene.pixels, *size, self.sizing.antialias))
+    def resized(self, frame: Frame) -> Frame:
+        size = self.sizing.of(*frame.pixels.shape[1::-1])
+        return replace(frame, pixels=resize(frame.pixels, *size, self.sizing.antialias))
+
+    def run(self, batch: Sequence[Frame]) -> Output:
+        """The network's output for resized frames, by a plain call."""
+        return self._output(torch.from_numpy(np.stack([frame.pixels for frame in batch])).to(self.hardware.device))
 
     @torch.no_grad()
-    def run(self, batch: Sequence[Frame]) -> Output:
-        """The network's output for resized scenes."""
-        weight = next(self.network.parameters(), None)
-        if weight is not None and weight.device.type != self.hardware.device.type:  # one's own loop has moved it
-            self.hardware = Hardware.choose(str(weight.device))
-        images = torch.from_numpy(np.stack([scene.pixels for scene in batch])).to(self.hardware.device)
+    def _output(self, images: Tensor) -> Output:
         with self.hardware.autocast(), _evaluating(self.network):
-            output = self.network(images.permute(0, 3, 1, 2))
-        self._check_finite(output)
-        return output
+            return self.network(images.permute(0, 3, 1, 2))
 
-    def _check_finite(self, output: Output) -> None:
-        finite = output.logits.amax(-1).isfinite().all()  # -inf for only some classes is a way to rule them out
-        finite &= output.boxes.isfinite().all()
-        if output.alignment:
-            finite &= output.alignment.warps.isfinite().all()
-        if finite:
-            return
-        if self.hardware.dtype == torch.float16:
-            advice = "It may overflow in fp16: set the precision to bf16 or fp32."
-        else:
-            advice = "Its weights are damaged, or its training diverged: copy it again, or train with a lower train.lr."
-        raise NonFiniteOutput(f"{self.source or 'The model'} gives NaN or infinite outputs. {advice}")
+    def _decoded(self, images: Tensor, all_labels: bool) -> list[Tensor]:
+        """For images [B, H, W, C]: whether the output is finite; boxes, scores and labels; and any warps."""
+        output = self._output(images)
+        output.logits, output.boxes = output.logits.float(), output.boxes.float()
+        warps = [output.alignment.warps] if output.alignment else []
+        checked = [output.logits.amax(-1), output.boxes, *warps]  # -inf for only some classes rules them out
+        finite = torch.stack([tensor.isfinite().all() for tensor in checked]).all()
+        return [finite, *decode(output, all_labels), *warps]
 
-    def _detect_batch(self, batch: list[Frame], threshold: float, all_labels: bool) -> list[Detections]:
+    def _follow_the_weights(self) -> None:
+        """One's own loop may have moved them to another device."""
+        weight = next(self.network.parameters(), None)
+        if weight is not None and weight.device.type != self.hardware.device.type:
+            self.hardware = Hardware.choose(str(weight.device))
+            self.run_decoded.device = self.hardware.device
+
+    def _start(self, batch: list[Frame], all_labels: bool) -> list[tuple[list[Frame], LateRead]]:
+        """Hand the batch to the device, in smaller ones if it does not fit."""
         try:
-            output = self.run(batch)
+            images = staged([frame.pixels for frame in batch], self.hardware.device)
+            return [(batch, LateRead(self.run_decoded(images, all_labels)))]
         except torch.OutOfMemoryError:
             if len(batch) == 1:
                 raise
-            output = None
-        if output is None:  # outside the handler, which holds on to the failed call's tensors
-            self.batch_size = half = len(batch) // 2
-            return [
-                found
-                for part in (batch[:half], batch[half:])
-                for found in self._detect_batch(part, threshold, all_labels)
-            ]
+        # Outside the handler, which holds on to the failed call's tensors.
+        self.batch_size = half = len(batch) // 2
+        return self._start(batch[:half], all_labels) + self._start(batch[half:], all_labels)
 
-        decoded = (tensor.cpu().numpy() for tensor in decode(output, all_labels))
-        warps = output.alignment.warps.cpu().numpy() if output.alignment else [None] * len(batch)
+    def _unpacked(self, batch: list[Frame], outputs: LateRead, threshold: float) -> Iterator[Detections]:
+        finite, all_boxes, all_scores, all_labels, *warps = outputs.arrays()
+        if not finite:
+            raise NonFiniteOutput(f"{self.source or 'The model'} gives NaN or infinite outputs. {self._nan_advice()}")
         ids = np.array([category.id for category in self.categories], np.int64)
-        found = []
-        for scene, warp, boxes, scores, labels in zip(batch, warps, *decoded, strict=True):
+        for index, (frame, boxes, scores) in enumerate(zip(batch, all_boxes, all_scores, strict=True)):
             kept = (scores >= threshold) & (boxes[:, 2:] > boxes[:, :2]).all(1)
-            pixels, labels = boxes[kept] * np.array(scene.size * 2, np.float32), labels[kept]
+            pixels, labels = boxes[kept] * np.array(frame.size * 2, np.float32), all_labels[index, kept]
             names = [self.categories[label].name for label in labels.tolist()]
-            found.append(Detections(pixels, scores[kept], ids[labels], names, _in_pixels(warp, scene)))
-        return found
+            warp = _in_pixels(warps[0][index], frame) if warps else None
+            yield Detections(pixels, scores[kept], ids[labels], names, warp)
+
+    def _nan_advice(self) -> str:
+        if self.hardware.dtype == torch.float16:
+            return "It may overflow in fp16: set the precision to bf16 or fp32."
+        return "Its weights are damaged, or its training diverged: copy it again, or train with a lower train.lr."
 
 
 @contextmanager
@@ -322,7 +341,7 @@ def _evaluating(network: torch.nn.Module) -> Iterator[None]:
             module.training = True
 
 
-def _in_pixels(warp: np.ndarray | None, scene: Frame) -> np.ndarray | None:
-    if warp is None or scene.other_size is None:
+def _in_pixels(warp: np.ndarray, frame: Frame) -> np.ndarray | None:
+    if frame.other_size is None:
         return None
-    return (np.linalg.inv(to_unit(scene.other_size)) @ np.vstack([warp, [0, 0, 1]]) @ to_unit(scene.size))[:2]
+    return (np.linalg.inv(to_unit(frame.other_size)) @ np.vstack([warp, [0, 0, 1]]) @ to_unit(frame.size))[:2]

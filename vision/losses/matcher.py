@@ -2,17 +2,15 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
+from vision.ops.assignment import linear_assignment
 from vision.ops.boxes import generalized_iou, to_corners
 from vision.structures import Predictions, Targets
 
 _FOCAL_ALPHA = 0.25
-_WORST = 1e6  # stands in for costs that are not finite, which scipy refuses
 
 
 @dataclass(frozen=True)
@@ -33,19 +31,15 @@ class HungarianMatcher:
     def __call__(self, sets: Predictions, targets: Targets, groups: int = 1, softmax: bool = False) -> Tensor:
         """For predictions [layers, B, Q, ...], the object of each query [layers, B, Q], or -1 for background.
 
-        Each layer, image and group of queries is matched alone. Objects past the number of queries stay unmatched.
+        Each layer, image and group of queries is matched alone. Of more objects than queries, some stay unmatched.
         """
         boxes, target = sets.boxes[..., None, :], targets.boxes[:, None]  # broadcast to [layers, B, Q, G]
         distance = sum((boxes[..., axis] - target[..., axis]).abs() for axis in range(4))
         giou = generalized_iou(to_corners(boxes), to_corners(target))
         cost = self._class_costs(sets.logits, targets.labels, softmax) + self.l1_cost * distance - self.giou_cost * giou
-        costs = cost.nan_to_num(_WORST, _WORST, _WORST).unflatten(2, (groups, -1)).cpu().numpy()
-
-        matches = np.full(costs.shape[:-1], -1)
-        for layer, image, group in np.ndindex(costs.shape[:3]):
-            queries, objects = linear_sum_assignment(costs[layer, image, group, :, : targets.counts[image]])
-            matches[layer, image, group, queries] = objects
-        return torch.from_numpy(matches).flatten(2).to(cost.device, non_blocking=cost.is_cuda)
+        problems = cost.unflatten(2, (groups, -1))  # [layers, B, groups, Q / groups, G]
+        counts = targets.valid.sum(1)[:, None].expand(problems.shape[:3])
+        return linear_assignment(problems.flatten(0, 2), counts.flatten()).view(cost.shape[:3])
 
     def _class_costs(self, logits: Tensor, labels: Tensor, softmax: bool) -> Tensor:
         usual = 1.0 if softmax else 2.0

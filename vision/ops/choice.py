@@ -41,16 +41,19 @@ def triton_works(op: str, device: torch.device, dtype: torch.dtype) -> bool:
 
 @functools.cache
 def _passes_trial(op: str, device: torch.device, dtype: torch.dtype) -> bool:
+    return works(lambda: compare(op, device, dtype), f"The Triton kernel '{op}' does not work on {device} in {dtype}")
+
+
+def works(check: Callable[[], None], complaint: str) -> bool:
+    """Whether `check` passes. If not, the log gets `complaint` and the cause."""
     try:
         with ThreadPoolExecutor(1) as thread:  # free of the caller's autocast, inference mode and checkpointing
-            thread.submit(compare, op, device, dtype).result()
+            thread.submit(check).result()
     except torch.OutOfMemoryError:
         raise
     except Exception as error:  # no Triton, no C compiler, an old card, or a wrong result
         cause = f"{type(error).__name__}: {error}".strip().partition("\n")[0]
-        log.warning(
-            f"The Triton kernel '{op}' does not work on {device} in {dtype} ({cause}). The slower reference runs."
-        )
+        log.warning(f"{complaint} ({cause}). The slower reference runs.")
         return False
     return True
 

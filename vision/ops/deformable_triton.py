@@ -48,7 +48,7 @@ def _launch(
         kernel[programs](*tensors, _on_device(tuple(sides), value.device), rows, queries, value.shape[1], **fixed)
 
 
-@functools.lru_cache(maxsize=256)
+@functools.cache  # never dropped, since a CUDA graph goes on reading it
 def _on_device(sides: tuple[int, ...], device: torch.device) -> Tensor:
     """Kept, because each copy to the device waits for the work in its queue."""
     return torch.tensor(sides, dtype=torch.int32, device=device)

@@ -70,12 +70,17 @@ def _windows(height: int, width: int, side: int, shift: int, device: torch.devic
     return cells.reshape(-1, side**2), (2 * wrapped_y + wrapped_x).reshape(-1, side**2)
 
 
-_kept_windows = functools.lru_cache(maxsize=64)(_windows)
+_recent_windows = functools.lru_cache(maxsize=64)(_windows)
+_all_windows = functools.cache(_windows)  # a CUDA graph goes on reading them
+
+
+def _kept_windows(height: int, width: int, side: int, shift: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    return (_all_windows if device.type == "cuda" else _recent_windows)(height, width, side, shift, device)
 
 
 @torch.library.custom_op("viper::window_attention", mutates_args=())
 def _forward(qkv: Tensor, outside: Tensor, bias: Tensor, side: int, shift: int) -> Tensor:
-    windows = _kept_windows(*qkv.shape[1:3], side, shift, qkv.device)
+    windows = _kept_windows(qkv.shape[1], qkv.shape[2], side, shift, qkv.device)
     return kernels("windows", qkv).forward(qkv.flatten(1, 2), outside, bias, *windows).unflatten(1, qkv.shape[1:3])
 
 
@@ -83,7 +88,7 @@ def _forward(qkv: Tensor, outside: Tensor, bias: Tensor, side: int, shift: int) 
 def _backward(
     grad: Tensor, qkv: Tensor, outside: Tensor, bias: Tensor, side: int, shift: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    windows = _kept_windows(*qkv.shape[1:3], side, shift, qkv.device)
+    windows = _kept_windows(qkv.shape[1], qkv.shape[2], side, shift, qkv.device)
     to_qkv, to_outside, to_bias = kernels("windows", qkv).backward(grad, qkv.flatten(1, 2), outside, bias, *windows)
     return to_qkv.view(qkv.shape), to_outside, to_bias
 

@@ -5,6 +5,7 @@ import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -44,7 +45,13 @@ class Hardware:
         return _TYPES[self.precision]
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, self.dtype, enabled=self.precision != "fp32")
+        cached = self.device.type != "cuda"  # a graph must record the casts of the weights
+        return torch.autocast(self.device.type, self.dtype, enabled=self.precision != "fp32", cache_enabled=cached)
+
+    def free_memory(self) -> int:
+        """Of a CUDA GPU, in bytes."""
+        torch.cuda.empty_cache()
+        return torch.cuda.mem_get_info(self.device)[0]
 
     def seed(self, seed: int) -> None:
         """Seed this device's random numbers only."""
@@ -153,7 +160,15 @@ def _self_check(device: str) -> list[Tensor]:
     tokens = F.layer_norm(samples.permute(0, 2, 3, 1), (8,))
     result = F.gelu(F.scaled_dot_product_attention(tokens, tokens, tokens)).topk(3).values
     gradients = torch.autograd.grad(result.square().sum(), inputs)
-    return [tensor.detach().cpu() for tensor in (result, *gradients)]
+    # The optimiser must heed a rate, a divisor and a skip that are tensors.
+    adamw: Any = torch.optim.AdamW([filters], fused=True, eps=1.0)
+    for skipped in (1.0, 0.0):
+        filters.grad = gradients[1].clone()
+        adamw.param_groups[0]["lr"], adamw.grad_scale, adamw.found_inf = (
+            filters.new_full((), x) for x in (0.5, 9, skipped)
+        )
+        adamw.step()
+    return [tensor.detach().cpu() for tensor in (result, filters, *gradients)]
 
 
 def _fastest_precision(device: torch.device) -> str:

@@ -1,6 +1,7 @@
 """The processes that work on one job, as torchrun or --devices started them. A process alone is a world of one."""
 
 import atexit
+import functools
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ _TIMEOUT = timedelta(hours=2)  # long enough for the main rank to check a large 
 
 @dataclass(frozen=True)
 class Distributed:
-    """It talks through gloo, on the host, so that no exchange waits for a GPU."""
+    """Numbers and objects go through gloo on the host, so that no such exchange waits for a GPU."""
 
     rank: int = 0
     size: int = 1
@@ -45,6 +46,16 @@ class Distributed:
             dist.all_gather_object(values, value)
         return values
 
+    def all_reduce(self, tensor: torch.Tensor) -> None:
+        """Replace `tensor` by its sum over the ranks, on its own device."""
+        if self.is_initialized:
+            dist.all_reduce(tensor, group=_group_for(tensor.device.type))
+
+    def broadcast(self, tensor: torch.Tensor) -> None:
+        """Replace `tensor` by the main rank's."""
+        if self.is_initialized:
+            dist.broadcast(tensor, 0, group=_group_for(tensor.device.type))
+
     def finish(self) -> None:
         """Wait for the others. Only then is a tidy exit safe: after a failure it could wait for them for ever."""
         if self.is_initialized:
@@ -66,6 +77,11 @@ class Distributed:
         if isinstance(outcome[0], UserError):
             raise outcome[0]
         return outcome[0]
+
+
+@functools.cache
+def _group_for(device_type: str) -> Any:
+    return dist.new_group(backend="nccl") if device_type == "cuda" else None
 
 
 def init_distributed(rendezvous: str = "env://") -> Distributed:

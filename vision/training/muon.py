@@ -4,7 +4,7 @@ torch's own takes no convolutions, goes one matrix at a time and is always in bf
 """
 
 from collections import defaultdict
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -14,30 +14,34 @@ _ADAMW_RMS = 0.2  # the usual size of AdamW's update, so that both take the same
 _NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
 
 
-class Muon(torch.optim.Optimizer):
-    def __init__(self, groups: list[dict[str, Any]], dtype: torch.dtype) -> None:
-        super().__init__(groups, {})
-        self.dtype = dtype
+class Muon:
+    """Matrices of one shape are updated together, and orthogonalised in `dtype`."""
+
+    def __init__(self, matrices: Sequence[Tensor], weight_decay: float, dtype: torch.dtype) -> None:
+        self.weight_decay, self.dtype = weight_decay, dtype
+        by_shape = defaultdict(list)
+        for matrix in matrices:
+            by_shape[matrix.flatten(1).shape].append(matrix)
+        self._groups = [(alike, alike[0].new_zeros(len(alike), *shape)) for shape, alike in by_shape.items()]
+        self.state = {
+            matrix: {"momentum": momentum.view_as(matrix)}
+            for alike, momenta in self._groups
+            for matrix, momentum in zip(alike, momenta, strict=True)
+        }
 
     @torch.no_grad()
-    def step(self, closure: None = None) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            parameters = group["params"]
-            gradients = [parameter.grad for parameter in parameters]
-            for parameter in parameters:
-                if not self.state[parameter]:
-                    self.state[parameter]["momentum"] = torch.zeros_like(parameter)
-            momenta = [self.state[parameter]["momentum"] for parameter in parameters]
-            torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
-            torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
-
-            by_shape: dict[tuple[int, int], dict[Tensor, Tensor]] = defaultdict(dict)
-            for parameter, nesterov in zip(parameters, torch._foreach_lerp(gradients, momenta, _MOMENTUM), strict=True):
-                by_shape[len(parameter), parameter.numel() // len(parameter)][parameter] = nesterov.flatten(1)
-            for shape, alike in by_shape.items():
-                stacked = _orthogonal(torch.stack(list(alike.values())).to(self.dtype)).float().contiguous()
-                updates = [update.view_as(parameter) for parameter, update in zip(alike, stacked, strict=True)]
-                torch._foreach_sub_(list(alike), updates, alpha=group["lr"] * _ADAMW_RMS * max(shape) ** 0.5)
+    def step(self, lr: Tensor, divisor: Tensor, skipped: Tensor) -> None:
+        """All three are scalars. The gradients are divided by `divisor`, and nothing changes if `skipped` is 1."""
+        lr, fresh = lr * (1 - skipped), (1 - _MOMENTUM) * (1 - skipped)
+        for alike, momenta in self._groups:
+            gradients = torch.stack([matrix.grad.flatten(1) for matrix in alike]).nan_to_num(0, 0, 0)  # type: ignore[union-attr]
+            gradients = gradients * ((1 - skipped) / divisor)
+            momenta.lerp_(gradients, fresh)
+            direction = _orthogonal(gradients.lerp(momenta, _MOMENTUM).to(self.dtype)).float()
+            weights = torch.stack([matrix.flatten(1) for matrix in alike])
+            changes = lr * (self.weight_decay * weights + _ADAMW_RMS * max(weights.shape[1:]) ** 0.5 * direction)
+            pairs = zip(changes.contiguous(), alike, strict=True)
+            torch._foreach_sub_(alike, [change.view_as(matrix) for change, matrix in pairs])
 
 
 def _orthogonal(matrices: Tensor) -> Tensor:

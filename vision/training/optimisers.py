@@ -16,40 +16,53 @@ from vision.training.muon import Muon
 _LEAST_MUON_RANK = 16
 
 
-def build_optimisers(network: DetectorWithLoss, config: TrainConfig, precision: str) -> list[torch.optim.Optimizer]:
-    detector = network.detector
-    layers = [layer for stage in detector.backbone.stages() for layer in stage]
-    pretrained_rates: dict[Tensor, float] = {
-        parameter: config.backbone_lr * config.layer_decay**depth
-        for depth, layer in enumerate(reversed(layers))
-        for parameter in layer.parameters()
-    }
-    # Only these decay: not biases, norms, positions or queries.
-    matrices = {m.weight for m in detector.modules() if isinstance(m, nn.Linear | nn.Conv2d | nn.ConvTranspose2d)}
-    for_muon = set()
-    if config.muon_lr:
-        for_muon = matrices - pretrained_rates.keys() - _output_matrices(detector)
-        for_muon = {matrix for matrix in for_muon if min(matrix.flatten(1).shape) >= _LEAST_MUON_RANK}
+class Optimisers:
+    """Their rates and all their state are tensors from the start, so that a step can be replayed as a graph."""
 
-    def grouped(parameters: list[nn.Parameter], lr: float) -> list[dict[str, Any]]:
-        groups = defaultdict(list)
-        for p in parameters:
-            groups[pretrained_rates.get(p, lr), config.weight_decay * (p in matrices)].append(p)
-        return [{"params": ps, "lr": at, "peak_lr": at, "weight_decay": wd} for (at, wd), ps in groups.items()]
+    def __init__(self, network: DetectorWithLoss, config: TrainConfig, precision: str) -> None:
+        detector, self.muon_lr = network.detector, config.muon_lr or 0.0
+        self._names: dict[Tensor, str] = {
+            parameter: name for name, parameter in network.named_parameters() if parameter.requires_grad
+        }
+        layers = [layer for stage in detector.backbone.stages() for layer in stage]
+        pretrained_rates = {
+            parameter: config.backbone_lr * config.layer_decay**depth
+            for depth, layer in enumerate(reversed(layers))
+            for parameter in layer.parameters()
+        }
+        # Only these decay: not biases, norms, positions or queries.
+        matrices = {m.weight for m in detector.modules() if isinstance(m, nn.Linear | nn.Conv2d | nn.ConvTranspose2d)}
+        hidden = matrices - pretrained_rates.keys() - _output_matrices(detector)
 
-    trainable = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    adamw = torch.optim.AdamW(
-        grouped([p for p in trainable if p not in for_muon], config.lr), betas=(0.9, 0.99), fused=True
-    )
-    if not (for_muon and config.muon_lr):
-        return [adamw]
-    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
-    return [adamw, Muon(grouped([p for p in trainable if p in for_muon], config.muon_lr), dtype)]
+        for_muon, for_adamw = [], defaultdict(list)
+        for parameter in self._names:
+            if self.muon_lr and parameter in hidden and min(parameter.flatten(1).shape) >= _LEAST_MUON_RANK:
+                for_muon.append(parameter)
+            else:
+                decay = config.weight_decay if parameter in matrices else 0.0
+                for_adamw[pretrained_rates.get(parameter, config.lr), decay].append(parameter)
+        self.muon = Muon(for_muon, config.weight_decay, torch.bfloat16 if precision == "bf16" else torch.float32)
+        groups = [{"params": ps, "peak_lr": lr, "weight_decay": decay} for (lr, decay), ps in for_adamw.items()]
+        self.adamw: Any = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
+        for group in self.adamw.param_groups:
+            group["capturable"] = True
+            for parameter in group["params"]:
+                moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
+                self.adamw.state[parameter] = moments | {"step": parameter.new_zeros(())}
+        self.adamw._warned_capturable_if_run_uncaptured = True  # being fused, it is no slower for it
 
+    def step(self, rate: Tensor, divisor: Tensor, skipped: Tensor) -> None:
+        """Take a step at `rate` times the peak rates, on the gradients over `divisor`, unless `skipped` is 1."""
+        for group in self.adamw.param_groups:
+            group["lr"] = rate * group["peak_lr"]
+        self.adamw.grad_scale, self.adamw.found_inf = divisor, skipped  # as GradScaler hands them to a fused optimiser
+        self.adamw.step()
+        self.muon.step(rate * self.muon_lr, divisor, skipped)
 
-def scale_rates(optimiser: torch.optim.Optimizer, factor: float) -> None:
-    for group in optimiser.param_groups:
-        group["lr"] = group["peak_lr"] * factor
+    def tensors(self) -> dict[str, Tensor]:
+        """The state itself, by names such as exp_avg/detector.head.norm.bias."""
+        states = [*self.adamw.state.items(), *self.muon.state.items()]
+        return {f"{slot}/{self._names[parameter]}": one for parameter, state in states for slot, one in state.items()}
 
 
 def _output_matrices(detector: Detector) -> set[Tensor]:

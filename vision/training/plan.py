@@ -15,7 +15,9 @@ from vision.data.splits import TrainingSplits, training_splits, version_1_splits
 from vision.data.synthetic import generate_sample
 from vision.errors import UserError
 from vision.evaluation.coco import Metrics
+from vision.runtime.device import Hardware
 from vision.structures import SplitRecord
+from vision.training.machine import with_batch_size
 from vision.training.resume import check_data_is_unchanged, describe_data, resumed_config, settings_of
 from vision.utils.console import say
 from vision.utils.folders import BEST, RESUME
@@ -35,13 +37,14 @@ class Plan:
     best_threshold: float | None = None
 
 
-def plan_new_run(asked: Config) -> Plan:
+def plan_new_run(asked: Config, hardware: Hardware, ranks: int) -> Plan:
     start = Start.of(asked)
     config = _on_the_sample(start.config) if asked.data.path is None else start.config
     dataset, splits = _open_data(config, start.init.split if start.init else None)
     if start.init:
         _check_history_is_known(start.init, config, dataset)
     checkpoint = replace(start.checkpoint(dataset.categories), split=splits.record)
+    config = with_batch_size(config, checkpoint, len(splits.train), hardware, ranks)
     setup = {
         "asked": settings_of(asked),
         "used": settings_of(config),

@@ -14,9 +14,9 @@ from vision.structures import Category
 
 # These say where and how a run is computed, not what it computes.
 _MAY_CHANGE = {
-    *("plugins", "data.path", "data.format", "data.workers", "model.backbone.checkpointing"),
+    *("plugins", "data.path", "data.format", "data.workers", "data.cache_gb", "model.backbone.checkpointing"),
     *(f"data.{split}.{part}" for split in ("train", "val") for part in ("labels", "images")),
-    *(f"train.{key}" for key in ("accumulate", "compile", "device", "loggers", "precision", "save_minutes")),
+    *(f"train.{key}" for key in ("accumulate", "compile", "device", "graphs", "loggers", "precision", "save_minutes")),
 }
 
 
@@ -41,7 +41,7 @@ def resumed_config(asked: Config, setup: dict[str, Any], folder: Path) -> Config
     used = settings_of(validated(used, folder))  # with the defaults of settings that are newer than the run
     changes = {key: value for key, value in now.items() if value not in (then.get(key, used.get(key)), used.get(key))}
     _refuse(
-        {key: (used.get(key), value) for key, value in changes.items() if key not in _MAY_CHANGE},
+        {key: (used.get(key), value) for key, value in changes.items() if key not in _MAY_CHANGE and value != "auto"},
         f"The config differs from that of the run in {folder}",
         f"Resume with {folder / 'config.yaml'} as the config",
     )

@@ -18,6 +18,7 @@ from vision.losses import DetectorWithLoss
 from vision.runtime.clock import Clock, handling_stops
 from vision.runtime.device import Hardware
 from vision.runtime.distributed import Distributed
+from vision.training import machine
 from vision.training.batches import training_batches
 from vision.training.callbacks import Callback, History
 from vision.training.checkpointer import Checkpointer
@@ -32,16 +33,13 @@ from vision.utils.allocator import freed_memory_kept
 from vision.utils.atomic import write_atomically
 from vision.utils.console import say
 from vision.utils.folders import BEST, RESUME, claimed
-from vision.utils.threads import usable_cores
-
-_MOST_GPU_WORKERS = 8
 
 
 def run_training(job: Job, world: Distributed, callback: Callback) -> Run:
     """Do `job` as one rank of `world`. On the main rank, `callback` gets each record."""
-    _hardware(job.config, world)  # a mistake in it shows before any folder is made
+    hardware = _hardware(job.config, world)  # a mistake in it shows before any folder is made
     with ExitStack() as stack:
-        plan, folder = world.run_on_main(lambda: _prepare(job, stack))
+        plan, folder = world.run_on_main(lambda: _prepare(job, stack, hardware, world.size))
         hardware = _hardware(plan.config, world)
         if hardware.device.type == "cpu":
             stack.enter_context(freed_memory_kept())
@@ -79,14 +77,14 @@ def _hardware(config: Config, world: Distributed) -> Hardware:
     return hardware
 
 
-def _prepare(job: Job, stack: ExitStack) -> tuple[Plan, Path]:
+def _prepare(job: Job, stack: ExitStack, hardware: Hardware, ranks: int) -> tuple[Plan, Path]:
     """A new run's folder is made only when all has been checked. It stays locked until `stack` closes."""
     if job.resume and job.out and (job.out / RESUME).exists():
         folder = stack.enter_context(claimed(job.out, job.source.stem, resume=True))
         return plan_resumed_run(job.config, folder), folder
     if job.resume:
         say(f"{job.out} holds nothing to resume yet, so the run starts from its beginning.")
-    plan = plan_new_run(job.config)
+    plan = plan_new_run(job.config, hardware, ranks)
     return plan, stack.enter_context(claimed(job.out, job.source.stem, job.resume, job.config.data.path))
 
 
@@ -94,11 +92,17 @@ def _build_trainer(plan: Plan, folder: Path, started: float, hardware: Hardware,
     config, start, saved = plan.config, plan.start, plan.start.training
     torch.manual_seed(config.seed)  # a criterion may have weights
     network = DetectorWithLoss(start.detector(folder), build_criterion(config.criterion))
-    step = TrainStep(network, config.train, hardware, world, config.seed)
+    compiled = machine.should_compile(config, len(plan.train), hardware, world.size)
+    step = TrainStep(network, config.train, hardware, world, config.seed, compiled)
     if saved:
         step.restore(saved["step"], start.training_tensors)
     schedule = Schedule(config, len(plan.train), len(plan.val), TrainState(**saved.get("state", {})))
     batches = training_batches(config, plan.train, world.rank, world.size)
+    batches.fixed_shapes = step.run_gradients.recorder is not None
+    batches.keep_decoded(machine.cache_bytes(config, world))
+    model = Model(
+        step.average.detector, start.categories, start.sizing, hardware, start.cameras, graphs=config.train.graphs
+    )
     about = About(
         model=str((folder / BEST).absolute()),
         data=str(Path(str(config.data.path)).expanduser().absolute()),
@@ -111,9 +115,9 @@ def _build_trainer(plan: Plan, folder: Path, started: float, hardware: Hardware,
     return Trainer(
         step=step,
         batches=batches.stream(
-            schedule.batch_specs(), _workers(config, hardware, world), hardware.device.type == "cuda"
+            schedule.batch_specs(), machine.workers(config, hardware, world), hardware.device.type == "cuda"
         ),
-        model=Model(step.average.detector, start.categories, start.sizing, hardware, start.cameras),
+        model=model,
         val=plan.val,
         schedule=schedule,
         checkpointer=Checkpointer(folder, start, step.average.detector, plan.setup, about, world.is_main, plan.best),
@@ -149,21 +153,13 @@ def _announce(config: Config, folder: Path, hardware: Hardware, world: Distribut
     limit = f" or {config.train.minutes:g} minutes" if config.train.minutes else ""
     ranks = f"{world.size} x " if world.size > 1 else ""
     say(f"Training on {ranks}{hardware} for up to {config.train.epochs} epochs{limit}, into {folder}.")
-    if (idle := world.size - config.train.batch_size) > 0:
+    if (idle := world.size - int(config.train.batch_size)) > 0:
         say(f"{idle} of the {world.size} ranks get no image. Set train.batch_size={2 * world.size} to use them.")
-
-
-def _workers(config: Config, hardware: Hardware, world: Distributed) -> int:
-    if config.data.workers is not None:
-        return config.data.workers
-    if hardware.device.type == "cpu":  # workers would only take cores from the model
-        return 0
-    return max(1, min(_MOST_GPU_WORKERS, usable_cores() // world.local_size - 1))
 
 
 def _memory_advice(config: Config, world: Distributed) -> str:
     """The next remedy with which the run can go on, while there is one."""
-    own = -(-config.train.batch_size // world.size)
+    own = -(-int(config.train.batch_size) // world.size)
     if config.train.accumulate < own:
         return f"Run again with --resume train.accumulate={min(2 * config.train.accumulate, own)}, to split the batch."
     if not config.model.backbone.checkpointing:

@@ -35,7 +35,8 @@ class Schedule:
     def __init__(self, config: Config, train_images: int, val_images: int, state: TrainState | None = None) -> None:
         self.config, self.train_images, self.val_images = config, train_images, val_images
         self.state, train = state or TrainState(), config.train
-        self.steps = math.ceil(train.epochs * train_images / train.batch_size)
+        self.batch_size = int(train.batch_size)
+        self.steps = math.ceil(train.epochs * train_images / self.batch_size)
         self._stopped = False
         self._budget = 60 * (train.minutes or math.inf)
         cheap_enough = math.ceil(val_images / train_images / _VALIDATION_SHARE)
@@ -48,7 +49,7 @@ class Schedule:
 
     @property
     def epoch(self) -> float:
-        return self.state.step * self.config.train.batch_size / self.train_images
+        return self.state.step * self.batch_size / self.train_images
 
     @property
     def is_out_of_patience(self) -> bool:
@@ -66,7 +67,7 @@ class Schedule:
         if state.step == 1:  # it compiles kernels and fills caches, so it says nothing about the others
             state.first_step_end = state.step_end = now
         elif not state.validation_end:  # guess that a validation image costs half of a training image
-            per_image = (now - state.first_step_end) / ((state.step - 1) * self.config.train.batch_size)
+            per_image = (now - state.first_step_end) / ((state.step - 1) * self.batch_size)
             state.validation_seconds = min(per_image * self.val_images, self._budget) / 2
         spent, left = now - state.step_end, self._seconds_left()
         state.step_end = now
@@ -80,7 +81,7 @@ class Schedule:
         if self._seconds_left() < 3 * self.state.validation_seconds:  # the last one is near
             return False
         unseen = self.state.now - self.state.validation_end if self.config.train.minutes else 0
-        period, batch_size = self._validate_every * self.train_images, self.config.train.batch_size
+        period, batch_size = self._validate_every * self.train_images, self.batch_size
         crossed = self.state.step * batch_size % period < batch_size
         return crossed or unseen > max(_MOST_SECONDS_UNSEEN, 10 * self.state.validation_seconds)
 
@@ -111,7 +112,7 @@ class Schedule:
 
     def batch_specs(self) -> Iterator[BatchSpec]:
         """What to load for each step. Workers ask a few steps ahead."""
-        augment, size, batch = self.config.augment, self.config.data.size, self.config.train.batch_size
+        augment, size, batch = self.config.augment, self.config.data.size, self.batch_size
         for step in range(self.state.step, self.steps):
             done = max(step / self.steps, self.state.time_done)
             # Sizes grow in few steps, since each new one has to warm up the kernels' caches.

@@ -1,8 +1,12 @@
 """The training loop. Every rank runs it and takes the same turns, since each follows from numbers that they share."""
 
+import time
+from collections import deque
 from collections.abc import Generator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
+
+import numpy as np
 
 from vision.data.loader import Batch
 from vision.data.records import Split
@@ -17,7 +21,7 @@ from vision.runtime.distributed import Distributed
 from vision.training.callbacks import STEPS_PER_RECORD, Callback, History, notify
 from vision.training.checkpointer import Checkpointer
 from vision.training.schedule import Schedule
-from vision.training.step import TrainStep
+from vision.training.step import Losses, TrainStep
 from vision.utils.console import clock, progress, say
 
 
@@ -35,6 +39,7 @@ class Trainer:
     history: History
     clock: Clock
     world: Distributed
+    _timings: deque[tuple[float, float]] = field(default_factory=lambda: deque(maxlen=STEPS_PER_RECORD))
 
     def fit(self) -> None:
         """Train until the schedule ends, a callback stops it or a signal comes."""
@@ -45,28 +50,46 @@ class Trainer:
                     self.validate()
                 else:
                     self.train_step()
-                    update(schedule.done, f"epoch {schedule.epoch:.1f}  loss {self.history.loss():.2f}")
+                    update(
+                        schedule.done,
+                        f"epoch {schedule.epoch:.1f}  loss {self.history.loss():.2f}  {self._pace_in_words()}",
+                    )
                 if self.clock.signal or schedule.save_is_due():
                     self.save()
         if schedule.is_out_of_patience and schedule.done < 1:
             say(f"Stopping early: AP has not risen in {schedule.state.stale_validations} validations (train.patience).")
 
     def train_step(self) -> None:
+        asked = time.monotonic()
         try:
             parts = next(self.batches)
         except UserError as error:
             self.save()
             raise UserError(f"{error}\nThen run the same command with --resume, to go on from the last save.") from None
-        rate = self.schedule.rate()
-        self.history.add_losses(self.step(parts, rate))
+        loaded, rate = time.monotonic(), self.schedule.rate()
+        self.note_losses(self.step(parts, rate))
+        if self.step.step == 1:
+            self.note_losses(self.step.finish())
         self.schedule.advance(self.clock.read())
+        self._timings.append((loaded - asked, time.monotonic() - asked))
 
         step = self.schedule.state.step
         if self.history.recent_losses and (step == 1 or step % STEPS_PER_RECORD == 0):
             lr = rate * self.schedule.config.train.lr
-            self.log("train", {"loss": self.history.loss(), **self.history.terms(), "lr": lr})
+            self.log("train", {"loss": self.history.loss(), **self.history.terms(), "lr": lr, **self.pace()})
+
+    def note_losses(self, steps: list[Losses]) -> None:
+        """On a GPU, they come some steps late."""
+        for losses in steps:
+            self.history.add_losses(losses)
+
+    def pace(self) -> dict[str, float]:
+        """Over the latest steps: the images a second of all ranks, and the seconds that a step waited for its data."""
+        waited, taken = np.mean(self._timings, 0).tolist()
+        return {"images_per_second": round(self.schedule.batch_size / taken, 1), "data_wait": round(waited, 4)}
 
     def validate(self) -> None:
+        self.note_losses(self.step.finish())
         categories, cap = self.model.categories, self.checkpointer.about.cap
         results = detect_split(self.model, self.val, categories, self.world)
         metrics = coco_metrics(self.val, categories, results, cap)
@@ -76,7 +99,8 @@ class Trainer:
 
         epoch, elapsed = self.schedule.epoch, clock(self.schedule.state.now)
         scores = "  ".join(f"{name} {figure(metrics[name])}" for name in ("AP", "AP50", "AP75"))
-        say(f"epoch {epoch:5.1f}  {elapsed:>7}  loss {self.history.loss():5.2f}  {scores}{'  best' if is_best else ''}")
+        line = f"epoch {epoch:5.1f}  {elapsed:>7}  loss {self.history.loss():5.2f}  {self._pace_in_words()}  {scores}"
+        say(f"{line}  best" if is_best else line)
         if self.history.skipped:
             say(f"{self.history.skipped} steps were skipped because their gradients were not finite.")
             self.history.skipped = 0
@@ -96,7 +120,13 @@ class Trainer:
             self.schedule.stop(validate_first=kind != "val")
 
     def save(self) -> None:
+        self.note_losses(self.step.finish())
         self.schedule.state.saved = self.schedule.state.now
         numbers, tensors = self.step.state()
         training = {"step": numbers, "state": asdict(self.schedule.state), "history": asdict(self.history)}
         self.checkpointer.save_resume_state(training, tensors)
+
+    def _pace_in_words(self) -> str:
+        if not self._timings:
+            return ""
+        return "{images_per_second:g} images/s  data wait {data_wait:.3f} s".format(**self.pace())
