@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from vision.losses import SetCriterion
-from vision.structures import Alignment, Output, Predictions, Targets, Votes
+from vision.structures import Alignment, Output, Predictions, Targets, Totals, Votes
 
 OBJECTS = [  # of each image: label, and cx, cy, w, h
     [(1, (0.30, 0.35, 0.56, 0.60)), (0, (0.72, 0.60, 0.50, 0.72))],
@@ -74,7 +74,9 @@ def test_the_denoising_loss_weighs_each_object_as_one_pair_of_queries(targets):
 
     output = output_with(denoised=layers, denoised_objects=torch.tensor(restores))
     assert SetCriterion()(output, targets)["denoising"].item() == pytest.approx(expected / 3, rel=1e-4)
-    assert SetCriterion()(output, targets, (8, 10))["denoising"].item() == pytest.approx(expected / 10, rel=1e-4)
+    assert SetCriterion()(output, targets, Totals(*torch.tensor([8.0, 10])))["denoising"].item() == pytest.approx(
+        expected / 10, rel=1e-4
+    )
 
 
 def cells_of(truth, shapes):

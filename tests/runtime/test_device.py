@@ -40,7 +40,7 @@ def mac(monkeypatch):
     machine, to = Mock(fault=lambda tensor: tensor), torch.Tensor.to
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
-    monkeypatch.setattr(torch.Tensor, "to", lambda x, place: machine.fault(x) if place == "mps" else to(x, place))
+    monkeypatch.setattr(torch.Tensor, "to", lambda x, to_, **_: machine.fault(x) if to_ == "mps" else to(x, to_))
     return machine
 
 
