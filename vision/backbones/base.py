@@ -14,7 +14,14 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class Backbone(nn.Module):
-    """Maps images [B, 3, H, W], normalised with `mean` and `std`, to a list of NCHW maps from fine to coarse."""
+    """Maps images [B, 3, H, W], normalised with `mean` and `std`, to a list of NCHW maps from fine to coarse.
+
+    Attributes:
+        channels: Of each map.
+        strides: Of each map, in pixels of the input.
+        mean: Of each colour, for pixels from 0 to 1.
+        std: Likewise.
+    """
 
     channels: list[int]
     strides: list[int]
@@ -42,17 +49,19 @@ class Backbone(nn.Module):
         self._checkpointing = enabled
 
     def run(self, block: nn.Module, *inputs: Tensor) -> Tensor:
+        """Call `block`, with gradient checkpointing if that is on."""
         if self._checkpointing and torch.is_grad_enabled():
             return checkpoint(block, *inputs, use_reentrant=False)
         return block(*inputs)
 
 
-def chosen_strides(wanted: Sequence[int] | None, offered: Sequence[int]) -> list[int]:
-    if wanted is None:
-        return list(offered)
-    if not wanted or not set(wanted) <= set(offered):
-        raise UserError(f"The backbone has no maps at strides {list(wanted)}. Choose from {listing(offered)}.")
-    return sorted(set(wanted))
+def chosen_strides(requested: Sequence[int] | None, available: Sequence[int]) -> list[int]:
+    """The `requested` strides in order, or all that are `available` for None. Others raise a UserError."""
+    if requested is None:
+        return list(available)
+    if not requested or not set(requested) <= set(available):
+        raise UserError(f"The backbone has no maps at strides {list(requested)}. Choose from {listing(available)}.")
+    return sorted(set(requested))
 
 
 def drop_path_rates(last: float, blocks: int) -> list[float]:

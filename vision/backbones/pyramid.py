@@ -12,9 +12,14 @@ _BODY_STRIDE = 16
 
 
 class SimplePyramid(Backbone):
-    """Images are resized so that one patch of `body` covers 16 pixels, whatever its own patch size.
+    """Maps at several strides from a plain transformer's last map.
 
-    The strides are then powers of two, which other detectors assume when they place anchors and pool regions.
+    Images are resized so that one patch of `body` covers 16 pixels, whatever its own patch size. The strides are then
+    powers of two, which other detectors assume when they place anchors and pool regions.
+
+    Args:
+        body: The transformer.
+        strides: Some of 4, 8, 16 and 32; by default all.
     """
 
     def __init__(self, body: Backbone, strides: Sequence[int] | None = None) -> None:
@@ -44,8 +49,10 @@ class SimplePyramid(Backbone):
 
 
 def _resampler(width: int, stride: int) -> nn.Module:
-    if stride >= _BODY_STRIDE:
-        return nn.MaxPool2d(2, ceil_mode=True) if stride > _BODY_STRIDE else nn.Identity()
+    if stride > _BODY_STRIDE:
+        return nn.MaxPool2d(2, ceil_mode=True)
+    if stride == _BODY_STRIDE:
+        return nn.Identity()
     double = nn.ConvTranspose2d(width, width // 2, 2, stride=2)
     if stride == 8:
         return double

@@ -20,7 +20,8 @@ class WindowAttention(nn.Module):
     def __init__(self, width: int, heads: int, window: int, shifted: bool) -> None:
         super().__init__()
         head_width(width, heads)
-        self.window, self.shift = window, window // 2 if shifted else 0
+        self.window = window
+        self.shift = window // 2 if shifted else 0
         self.qkv = nn.Linear(width, 3 * width)
         self.out = nn.Linear(width, width)
         self.relative_bias = nn.Parameter(torch.randn((2 * window - 1) ** 2, heads) * 0.02)
@@ -38,6 +39,8 @@ class WindowAttention(nn.Module):
 
 
 class SwinBlock(nn.Module):
+    """Window attention, then feed-forward, on [B, H, W, width]."""
+
     def __init__(self, width: int, heads: int, window: int, shifted: bool, drop_path: float) -> None:
         super().__init__()
         self.attention = WindowAttention(width, heads, window, shifted)
@@ -50,6 +53,8 @@ class SwinBlock(nn.Module):
 
 
 class PatchEmbedding(nn.Module):
+    """Images [B, 3, H, W] -> [B, H / 4, W / 4, width]."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.project = nn.Conv2d(3, width, 4, stride=4)
@@ -75,7 +80,16 @@ class PatchMerging(nn.Module):
 
 @register("backbone", "swin")
 class Swin(Backbone):
-    """Returns the stages' outputs as they are, with no final norm. Stages past the last stride are not built."""
+    """A Swin Transformer. It returns the stages' outputs as they are, with no final norm.
+
+    Args:
+        width: The channels of the first stage. Each later one doubles them.
+        depths: The number of blocks in each stage.
+        heads: The number of attention heads in each stage.
+        window: The side of an attention window, in cells.
+        strides: The strides of the maps to return; by default all. Stages past the last one are not built.
+        drop_path: The rate of stochastic depth in the last block.
+    """
 
     def __init__(
         self,
@@ -87,17 +101,17 @@ class Swin(Backbone):
         drop_path: float = 0.0,
     ) -> None:
         super().__init__()
-        self.strides = chosen_strides(strides, [4 << stage for stage in range(len(depths))])
+        self.strides = chosen_strides(strides, [4 * 2**stage for stage in range(len(depths))])
         self.channels = [width * stride // 4 for stride in self.strides]
         rates = iter(drop_path_rates(drop_path, sum(depths)))
         self.layers = nn.ModuleList()
         for stage, depth in enumerate(depths):
-            if 4 << stage <= self.strides[-1]:
-                entry = PatchMerging(width << (stage - 1)) if stage else PatchEmbedding(width)
-                blocks = [
-                    SwinBlock(width << stage, heads[stage], window, i % 2 == 1, next(rates)) for i in range(depth)
-                ]
-                self.layers.append(nn.Sequential(entry, *blocks))
+            if 4 * 2**stage > self.strides[-1]:
+                break
+            channels = width * 2**stage
+            entry = PatchMerging(channels // 2) if stage else PatchEmbedding(channels)
+            blocks = [SwinBlock(channels, heads[stage], window, index % 2 == 1, next(rates)) for index in range(depth)]
+            self.layers.append(nn.Sequential(entry, *blocks))
 
     def stages(self) -> list[list[nn.Module]]:
         return [list(stage.children()) for stage in self.layers]
@@ -107,6 +121,6 @@ class Swin(Backbone):
         for stage, layers in enumerate(self.stages()):
             for layer in layers:
                 x = self.run(layer, x)
-            if 4 << stage in self.strides:
+            if 4 * 2**stage in self.strides:
                 maps.append(x.permute(0, 3, 1, 2))
         return maps

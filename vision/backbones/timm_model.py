@@ -20,9 +20,15 @@ _PROBE_SIZE = (64, 96)
 
 @register("backbone", "timm")
 class TimmBackbone(Backbone):
-    """Batch norm keeps its stored statistics in training, as they are better than those of a small batch.
+    """Any timm model with feature maps.
 
-    Random weights come with none, and need `train_batch_norm`.
+    Args:
+        name: The model's name in timm.
+        strides: The strides of the maps to return; by default all. A plain transformer gives only its last.
+        drop_path: The rate of stochastic depth in the last block.
+        pretrained: Download timm's weights.
+        train_batch_norm: Update batch norm's statistics in training, as random weights need. Otherwise the
+            stored ones stay, as they are better than those of a small batch.
     """
 
     def __init__(

@@ -15,6 +15,8 @@ _STAGES = 4
 
 
 class ViTEmbedding(nn.Module):
+    """Projects patches and adds their positions. It also holds the CLS and register tokens."""
+
     def __init__(self, width: int, patch: int, grid: int, registers: int, antialias: bool) -> None:
         super().__init__()
         self.patch, self.grid, self.antialias = patch, grid, antialias
@@ -35,11 +37,23 @@ class ViTEmbedding(nn.Module):
 
 @register("backbone", "vit")
 class ViT(Backbone):
-    """Returns the patch tokens after each block of `outputs`, through the final norm, as maps at the patch's stride.
+    """A Vision Transformer. It returns patch tokens, through the final norm, as maps at the patch's stride.
 
-    With `windows` above 1, the map is cut into that many windows each way, each with its own CLS token, and only the
-    `global_blocks` attend across them. `grid` is the side of the learned positions, and `antialias` says how the
-    weights' authors resample them.
+    Args:
+        width: The width of the tokens.
+        depth: The number of blocks.
+        heads: The number of attention heads. It must divide `width`.
+        patch: A patch's side, in pixels.
+        grid: The side of the learned positions, in patches.
+        hidden: The width inside the feed-forward layer; by default 4 * `width`.
+        registers: The number of register tokens.
+        layer_scale: The first value of a learned scale on each sublayer's output, or None for no scale.
+        eps: Of the layer norms.
+        antialias: Whether the weights' authors antialias when they resample the positions.
+        windows: The map is cut into so many windows each way, each with its own CLS token.
+        global_blocks: The blocks that attend across windows; by default every third.
+        outputs: The blocks after which a map is returned; by default the last.
+        drop_path: The rate of stochastic depth in the last block.
     """
 
     def __init__(
@@ -88,7 +102,8 @@ class ViT(Backbone):
 
     def _encode(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         x = self.embedding(images)
-        (batch, rows, columns, _), n = x.shape, self.windows
+        batch, rows, columns, _ = x.shape
+        n = self.windows
         if rows % n or columns % n:
             x = F.pad(x, (0, 0, 0, -columns % n, 0, -rows % n))
         window_rows, prefix = x.shape[1] // n, self.embedding.prefix.to(x.dtype)

@@ -1,5 +1,8 @@
 """Multi-head self- and cross-attention."""
 
+import operator
+from functools import reduce
+
 import torch
 import torch.nn.functional as F
 from einops import rearrange
@@ -11,6 +14,7 @@ _MOST_UNFUSED_SCORES = 1200**2  # for one head; past this, keeping them for the 
 
 
 def head_width(width: int, heads: int) -> int:
+    """The width of one head. Raises a ValueError unless `heads` divides `width`."""
     if heads < 1 or width % heads:
         raise ValueError(f"A width of {width} cannot be split over {heads} heads: choose heads that divide the width.")
     return width // heads
@@ -29,6 +33,14 @@ def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None
 
 
 class MultiHeadAttention(nn.Module):
+    """Scaled dot-product attention in several heads, for self- and cross-attention.
+
+    Args:
+        width: The width of the tokens.
+        heads: The number of attention heads. It must divide `width`.
+        dropout: The dropout rate on the attention weights.
+    """
+
     def __init__(self, width: int, heads: int, dropout: float = 0.0) -> None:
         super().__init__()
         self.depth, self.dropout = head_width(width, heads), dropout
@@ -45,28 +57,35 @@ class MultiHeadAttention(nn.Module):
         causal: bool = False,
         mask: Tensor | None = None,
     ) -> Tensor:
-        """`key` defaults to `query`, and `value` to `key`.
+        """Attend. A query that sees no key attends to nothing.
 
-        `padding` [B, keys] and `mask` [queries, keys] or [B, queries, keys] are True where a key is hidden.
-        A query that sees no key attends to nothing.
+        Args:
+            query: [B, queries, width].
+            key: [B, keys, width]; by default `query`.
+            value: [B, keys, width]; by default `key`.
+            padding: [B, keys], True where a key is hidden.
+            causal: Hide the keys that come after each query.
+            mask: [queries, keys] or [B, queries, keys], True where a key is hidden.
+
+        Returns:
+            [B, queries, width].
         """
         key = query if key is None else key
         value = key if value is None else value
         q, k, v = (rearrange(x, "b n (h d) -> b h n d", d=self.depth) for x in self._project(query, key, value))
-        masks = [
-            None if mask is None else mask.unsqueeze(-3),
-            None if padding is None else padding[:, None, None],
-            causal_mask(query.shape[1], key.shape[1], query.device) if causal else None,
-        ]
-        hidden = None
-        for part in masks:
-            if part is not None:
-                hidden = part if hidden is None else hidden | part
+        masks = []
+        if mask is not None:
+            masks.append(mask.unsqueeze(-3))
+        if padding is not None:
+            masks.append(padding[:, None, None])
+        if causal:
+            masks.append(causal_mask(query.shape[1], key.shape[1], query.device))
 
         dropout = self.dropout if self.training else 0.0
-        if hidden is None:
+        if not masks:
             mixed = attend(q, k, v, dropout=dropout)
         else:
+            hidden = reduce(operator.or_, masks)
             blind = hidden.all(-1, keepdim=True)  # softmax over no keys would be NaN
             bias = torch.zeros_like(hidden, dtype=q.dtype).masked_fill(hidden & ~blind, -torch.inf)
             mixed = attend(q, k, v, bias, dropout).masked_fill(blind, 0)

@@ -11,7 +11,16 @@ from vision.layers.feed_forward import FeedForward
 
 
 class Residual(nn.Module):
-    """What surrounds a sublayer: norm, dropout, layer scale, stochastic depth and the skip connection."""
+    """What surrounds a sublayer: norm, dropout, layer scale, stochastic depth and the skip connection.
+
+    Args:
+        width: The width of the tokens.
+        pre_norm: Normalise each sublayer's input. Otherwise its sum with the skip connection is normalised.
+        dropout: The dropout rate on each sublayer's output.
+        drop_path: The probability that training skips a sublayer for a sample.
+        layer_scale: The first value of a learned scale on each sublayer's output, or None for no scale.
+        eps: Of the layer norm.
+    """
 
     def __init__(
         self,
@@ -28,20 +37,36 @@ class Residual(nn.Module):
         self.scale = None if layer_scale is None else nn.Parameter(torch.full((width,), layer_scale))
 
     def forward(self, x: Tensor, sublayer: Callable[[Tensor], Tensor]) -> Tensor:
-        update = F.dropout(sublayer(self.norm(x) if self.pre_norm else x), self.dropout, self.training)
+        """Apply `sublayer`, which must keep the shape, to `x` [B, ..., width]."""
+        update = sublayer(self.norm(x) if self.pre_norm else x)
+        update = F.dropout(update, self.dropout, self.training)
         if self.scale is not None:
             update = update * self.scale.to(update.dtype)
         if self.training and self.drop_path:
-            update = update * F.dropout(update.new_ones(len(x), *[1] * (x.ndim - 1)), self.drop_path)
+            one_per_sample = (len(x),) + (1,) * (x.ndim - 1)
+            update = update * F.dropout(update.new_ones(one_per_sample), self.drop_path)
         return x + update if self.pre_norm else self.norm(x + update)
 
 
-def placed(x: Tensor, positions: Tensor | None) -> Tensor:
+def with_positions(x: Tensor, positions: Tensor | None) -> Tensor:
+    """`x` plus `positions`, if there are any."""
     return x if positions is None else x + positions
 
 
 class EncoderBlock(nn.Module):
-    """Self-attention, then feed-forward. `positions` are added to queries and keys but not to values, as in DETR."""
+    """Self-attention, then feed-forward.
+
+    Args:
+        width: The width of the tokens.
+        heads: The number of attention heads. It must divide `width`.
+        hidden: The width inside the feed-forward layer; by default 4 * `width`.
+        pre_norm: Normalise each sublayer's input. Otherwise its sum with the skip connection is normalised.
+        activation: The class of the feed-forward layer's activation.
+        dropout: The dropout rate on each sublayer's output.
+        drop_path: The probability that training skips a sublayer for a sample.
+        layer_scale: The first value of a learned scale on each sublayer's output, or None for no scale.
+        eps: Of the layer norms.
+    """
 
     def __init__(
         self,
@@ -65,14 +90,35 @@ class EncoderBlock(nn.Module):
     def forward(
         self, x: Tensor, *, positions: Tensor | None = None, padding: Tensor | None = None, causal: bool = False
     ) -> Tensor:
+        """Update the tokens.
+
+        Args:
+            x: [B, N, width].
+            positions: [N, width] or [B, N, width], added to queries and keys but not to values, as in DETR.
+            padding: [B, N], True where a token is hidden.
+            causal: Hide from each token those after it.
+
+        Returns:
+            [B, N, width].
+        """
+
         def attend(x: Tensor) -> Tensor:
-            return self.attention(placed(x, positions), value=x, padding=padding, causal=causal)
+            return self.attention(with_positions(x, positions), value=x, padding=padding, causal=causal)
 
         return self.around_feed_forward(self.around_attention(x, attend), self.feed_forward)
 
 
 class DecoderBlock(nn.Module):
-    """Self-attention, cross-attention to `memory`, then feed-forward."""
+    """Self-attention, cross-attention to `memory`, then feed-forward.
+
+    Args:
+        width: The width of the tokens.
+        heads: The number of attention heads. It must divide `width`.
+        hidden: The width inside the feed-forward layer; by default 4 * `width`.
+        pre_norm: Normalise each sublayer's input. Otherwise its sum with the skip connection is normalised.
+        activation: The class of the feed-forward layer's activation.
+        dropout: The dropout rate on each sublayer's output.
+    """
 
     def __init__(
         self,
@@ -103,12 +149,27 @@ class DecoderBlock(nn.Module):
         memory_padding: Tensor | None = None,
         causal: bool = False,
     ) -> Tensor:
+        """Update the queries.
+
+        Args:
+            x: [B, N, width].
+            memory: [B, S, width], the encoder's tokens.
+            positions: [N, width] or [B, N, width], added to queries and keys but not to values, as in DETR.
+            memory_positions: [S, width] or [B, S, width], added to the keys of `memory`.
+            padding: [B, N], True where a token is hidden.
+            memory_padding: [B, S], likewise.
+            causal: Hide from each token those after it.
+
+        Returns:
+            [B, N, width].
+        """
+
         def attend(x: Tensor) -> Tensor:
-            return self.attention(placed(x, positions), value=x, padding=padding, causal=causal)
+            return self.attention(with_positions(x, positions), value=x, padding=padding, causal=causal)
 
-        def consult(x: Tensor) -> Tensor:
-            keys = placed(memory, memory_positions)
-            return self.cross_attention(placed(x, positions), keys, memory, padding=memory_padding)
+        def cross_attend(x: Tensor) -> Tensor:
+            keys = with_positions(memory, memory_positions)
+            return self.cross_attention(with_positions(x, positions), keys, memory, padding=memory_padding)
 
-        x = self.around_cross_attention(self.around_attention(x, attend), consult)
+        x = self.around_cross_attention(self.around_attention(x, attend), cross_attend)
         return self.around_feed_forward(x, self.feed_forward)

@@ -15,13 +15,19 @@ from vision.ops import deformable_attention
 
 @dataclass
 class Levels:
-    """Feature maps flattened into one sequence."""
+    """Feature maps flattened into one sequence.
+
+    Args:
+        tokens: [B, S, width], level after level and row after row.
+        shapes: The height and width of each level.
+    """
 
     tokens: Tensor  # [B, S, width]
     shapes: list[tuple[int, int]]
 
     @classmethod
     def of(cls, maps: list[Tensor]) -> "Levels":
+        """From maps [B, width, H, W]."""
         tokens = torch.cat([rearrange(level, "b c h w -> b (h w) c") for level in maps], 1)
         return cls(tokens, [(level.shape[2], level.shape[3]) for level in maps])
 
@@ -36,7 +42,14 @@ class Levels:
 
 
 class DeformableAttention(nn.Module):
-    """Each query reads a few points on every level, placed relative to its box."""
+    """Each query reads a few points on every level, placed relative to its box.
+
+    Args:
+        width: The width of the tokens.
+        heads: The number of attention heads. It must divide `width`.
+        levels: The number of feature levels.
+        points: The points that each head reads on each level.
+    """
 
     def __init__(self, width: int, heads: int, levels: int, points: int) -> None:
         super().__init__()
@@ -56,7 +69,16 @@ class DeformableAttention(nn.Module):
         self.offsets.bias = nn.Parameter(spread.repeat(1, levels, 1, 1).flatten())
 
     def forward(self, queries: Tensor, boxes: Tensor, memory: Levels) -> Tensor:
-        """`boxes` is [B or 1, Q, levels or 1, 4]: cx, cy, w, h in 0..1."""
+        """Read `memory` around the boxes.
+
+        Args:
+            queries: [B, Q, width].
+            boxes: [B or 1, Q, levels or 1, 4]: cx, cy, w, h in 0..1.
+            memory: The levels to read.
+
+        Returns:
+            [B, Q, width].
+        """
         value = self.value(memory.tokens).unflatten(-1, (-1, self.depth))
         return self.out(deformable_attention(value, memory.shapes, *self.samples(queries, boxes)))
 
@@ -69,16 +91,23 @@ class DeformableAttention(nn.Module):
             repeat(part.expand(-1, -1, levels, -1), "b q l xy -> b q 1 (l p xy)", p=points)
             for part in boxes.chunk(2, -1)
         )
-        locations = torch.addcmul(
-            centres, self.offsets(queries).unflatten(-1, (heads, -1)).float(), sizes / (2 * points)
-        )
+        offsets = self.offsets(queries).unflatten(-1, (heads, -1)).float()
+        locations = torch.addcmul(centres, offsets, sizes / (2 * points))
 
         layout = *queries.shape[:2], *self.layout
         return locations.view(*layout, 2), weights.reshape(layout)
 
 
 class DeformableEncoderBlock(nn.Module):
-    """Post-norm deformable self-attention among the cells of all levels, then feed-forward."""
+    """Post-norm deformable self-attention among the cells of all levels, then feed-forward.
+
+    Args:
+        width: The width of the tokens.
+        heads: The number of attention heads. It must divide `width`.
+        hidden: The width inside the feed-forward layer.
+        levels: The number of feature levels.
+        points: The points that each head reads on each level.
+    """
 
     def __init__(self, width: int, heads: int, hidden: int, levels: int, points: int) -> None:
         super().__init__()
@@ -88,12 +117,23 @@ class DeformableEncoderBlock(nn.Module):
         self.around_feed_forward = Residual(width, pre_norm=False)
 
     def forward(self, memory: Levels, positions: Tensor, boxes: Tensor) -> Levels:
+        """Update the tokens [B, S, width], given their `positions` [S, width] and `boxes` [1, S, levels, 4]."""
         x = self.around_attention(memory.tokens, lambda x: self.attention(x + positions, boxes, memory))
         return Levels(self.around_feed_forward(x, self.feed_forward), memory.shapes)
 
 
 class DeformableDecoderBlock(nn.Module):
-    """Post-norm self-attention, deformable cross-attention around each query's box, then feed-forward."""
+    """Post-norm self-attention, deformable cross-attention around each query's box, then feed-forward.
+
+    Args:
+        width: The width of the tokens.
+        heads: The heads of self-attention.
+        cross_heads: The heads of deformable cross-attention.
+        hidden: The width inside the feed-forward layer.
+        levels: The number of feature levels.
+        points: The points that each head reads on each level.
+        dropout: The dropout rate on each sublayer's output.
+    """
 
     def __init__(
         self, width: int, heads: int, cross_heads: int, hidden: int, levels: int, points: int, dropout: float = 0.0
@@ -109,7 +149,19 @@ class DeformableDecoderBlock(nn.Module):
     def forward(
         self, x: Tensor, positions: Tensor, boxes: Tensor, memory: Levels, groups: int = 1, mask: Tensor | None = None
     ) -> Tensor:
-        """The queries are `groups` equal runs that do not see each other. `mask` hides keys within a run."""
+        """Update the queries.
+
+        Args:
+            x: [B, Q, width].
+            positions: [B, Q, width], added to queries and keys.
+            boxes: [B, Q, 4]: cx, cy, w, h in 0..1.
+            memory: The levels to read.
+            groups: The queries are so many equal runs that do not see each other.
+            mask: True where a key is hidden within a run, as for `MultiHeadAttention`.
+
+        Returns:
+            [B, Q, width].
+        """
 
         def attend(x: Tensor) -> Tensor:
             keys, values = (rearrange(t, "b (g n) c -> (b g) n c", g=groups) for t in (x + positions, x))

@@ -7,6 +7,15 @@ from torch import Tensor, nn
 
 
 class FeedForward(nn.Module):
+    """A transformer's two linear layers: [..., width] -> [..., width].
+
+    Args:
+        width: The width of the tokens.
+        hidden: The width between the layers.
+        activation: The class of the activation between them.
+        dropout: The dropout rate after the activation.
+    """
+
     def __init__(self, width: int, hidden: int, activation: type[nn.Module] = nn.GELU, dropout: float = 0.0) -> None:
         super().__init__()
         self.up = nn.Linear(width, hidden)
@@ -27,7 +36,11 @@ class Float32Linear(nn.Linear):
 
 
 class MLP(nn.Module):
-    """Linear layers through the given widths, with ReLU between. The last one computes in fp32."""
+    """Linear layers through the given widths, with ReLU between. The last one computes in fp32.
+
+    Args:
+        *widths: Of the input, of each hidden layer, and of the output.
+    """
 
     def __init__(self, *widths: int) -> None:
         super().__init__()

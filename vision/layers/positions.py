@@ -15,7 +15,7 @@ def sinusoids(positions: Tensor, width: int) -> Tensor:
 
 
 def sinusoidal_1d(length: int, width: int, device: torch.device | None = None) -> Tensor:
-    """[length, width]."""
+    """[length, width]: the `sinusoids` of the positions 0, 1, ... of a sequence."""
     return sinusoids(torch.arange(length, device=device), width)
 
 
@@ -27,11 +27,17 @@ def sinusoidal_2d(rows: int, columns: int, width: int, device: torch.device | No
 
 def sinusoidal_boxes(boxes: Tensor, width: int) -> Tensor:
     """[..., 4] cx, cy, w, h in 0..1 -> [..., 2 * width], in the order y, x, w, h."""
-    return sinusoids(torch.cat([boxes[..., :2].flip(-1), boxes[..., 2:]], -1) * (2 * math.pi), width // 2).flatten(-2)
+    yxwh = torch.cat([boxes[..., :2].flip(-1), boxes[..., 2:]], -1)
+    return sinusoids(yxwh * (2 * math.pi), width // 2).flatten(-2)
 
 
 class LearnedPositions(nn.Module):
-    """Adds a trained vector to each position of a sequence."""
+    """Adds a trained vector to each position of a sequence [B, N, width].
+
+    Args:
+        length: The longest N.
+        width: The width of the tokens.
+    """
 
     def __init__(self, length: int, width: int) -> None:
         super().__init__()

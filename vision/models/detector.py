@@ -9,7 +9,14 @@ from vision.structures import DenoisingQueries, Output
 
 
 class Detector(nn.Module):
-    """Images in, logits and boxes out. `encoder` maps `Levels` to `Levels`, and may be the identity."""
+    """Images in, logits and boxes out.
+
+    Args:
+        backbone: From normalised images to NCHW maps.
+        neck: From those to maps of the head's width.
+        encoder: From `Levels` to `Levels`. It may be the identity.
+        head: From `Levels` to an `Output`.
+    """
 
     mean: Tensor
     std: Tensor
@@ -21,10 +28,20 @@ class Detector(nn.Module):
         self.register_buffer("std", 255 * torch.tensor(backbone.std).view(-1, 1, 1), persistent=False)
 
     def forward(self, images: Tensor, denoising: DenoisingQueries | None = None) -> Output:
-        """`images` is [B, 3, H, W], with values from 0 to 255. `denoising` is for a head that trains with it."""
+        """Detect.
+
+        Args:
+            images: [B, 3, H, W], with values from 0 to 255.
+            denoising: The extra queries, for a head that trains with them.
+
+        Returns:
+            Logits [B, Q, classes] and boxes [B, Q, 4], as cx, cy, w, h in 0..1; in training, also the other sets
+            that carry a loss.
+        """
         return self.detect(self.backbone((images - self.mean) / self.std), denoising)
 
     def detect(self, maps: list[Tensor], denoising: DenoisingQueries | None) -> Output:
+        """`forward`, from the backbone's maps on."""
         memory = self.encoder(Levels.of(self.neck(maps)))
         return self.head(memory, denoising) if denoising else self.head(memory)
 

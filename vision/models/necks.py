@@ -13,10 +13,12 @@ from vision.utils.registry import register
 
 
 class ConvNormAct(nn.Module):
-    def __init__(self, before: int, after: int, kernel: int, eps: float) -> None:
+    """A convolution that keeps the map's size, a `ChannelNorm` and SiLU."""
+
+    def __init__(self, in_channels: int, out_channels: int, kernel: int, eps: float) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(before, after, kernel, padding=kernel // 2, bias=False)
-        self.norm = ChannelNorm(after, eps)
+        self.conv = nn.Conv2d(in_channels, out_channels, kernel, padding=kernel // 2, bias=False)
+        self.norm = ChannelNorm(out_channels, eps)
 
     def forward(self, x: Tensor) -> Tensor:
         return F.silu(self.norm(self.conv(x)))
@@ -24,26 +26,39 @@ class ConvNormAct(nn.Module):
 
 @register("neck", "linear")
 class LinearNeck(nn.Module):
-    """Only projects each level, as in DETR."""
+    """Only projects each level, as in DETR.
+
+    Args:
+        channels: Of each of the backbone's maps, from fine to coarse.
+        width: The channels of the maps that come out.
+    """
 
     def __init__(self, channels: Sequence[int], width: int) -> None:
         super().__init__()
         self.levels = len(channels)
-        self.project = nn.ModuleList(nn.Conv2d(before, width, 1) for before in channels)
+        self.project = nn.ModuleList(nn.Conv2d(in_channels, width, 1) for in_channels in channels)
 
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
+        """For each level, [B, channels, H, W] -> [B, width, H, W]."""
         return [project(level) for project, level in zip(self.project, maps, strict=True)]
 
 
 @register("neck", "pyramid")
 class PyramidNeck(nn.Module):
-    """Projects each level, adds the coarser one to it, and mixes neighbouring cells."""
+    """Projects each level, adds the coarser one to it, and mixes neighbouring cells.
+
+    Args:
+        channels: Of each of the backbone's maps, from fine to coarse.
+        width: The channels of the maps that come out.
+        blocks: The `ConvNormAct` layers that mix each level.
+        eps: Of the norms after the convolutions.
+    """
 
     def __init__(self, channels: Sequence[int], width: int, blocks: int = 1, eps: float = 1e-5) -> None:
         super().__init__()
         self.levels = len(channels)
         self.project = nn.ModuleList(
-            nn.Sequential(ChannelNorm(before), nn.Conv2d(before, width, 1)) for before in channels
+            nn.Sequential(ChannelNorm(in_channels), nn.Conv2d(in_channels, width, 1)) for in_channels in channels
         )
         self.mix = nn.ModuleList(
             nn.Sequential(
@@ -54,6 +69,7 @@ class PyramidNeck(nn.Module):
         self.norm = nn.ModuleList(ChannelNorm(width) for _ in channels)
 
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
+        """For each level, [B, channels, H, W] -> [B, width, H, W]."""
         mixed: list[Tensor] = []
         for level in reversed(range(self.levels)):
             x = self.project[level](maps[level])
@@ -65,7 +81,14 @@ class PyramidNeck(nn.Module):
 
 @register("neck", "c2f")
 class C2fNeck(nn.Module):
-    """RF-DETR's projector: joins all maps, at the size of the first, into a single level."""
+    """RF-DETR's projector: joins all maps, at the size of the first, into a single level.
+
+    Args:
+        channels: Of each of the backbone's maps, from fine to coarse.
+        width: The channels of the maps that come out.
+        blocks: The number of bottlenecks, of two convolutions each.
+        eps: Of the norms after the convolutions.
+    """
 
     levels = 1
 
@@ -80,6 +103,7 @@ class C2fNeck(nn.Module):
         self.norm = ChannelNorm(width, 1e-6)
 
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
+        """All levels -> one map [B, width, H, W], in a list."""
         size = maps[0].shape[2:]
         joined = torch.cat([level if level.shape[2:] == size else F.interpolate(level, size) for level in maps], 1)
         parts = list(self.enter(joined).chunk(2, 1))
@@ -89,7 +113,16 @@ class C2fNeck(nn.Module):
 
 
 class DeformableEncoder(nn.Module):
-    """Deformable DETR's encoder, which lets every cell read from all levels."""
+    """Deformable DETR's encoder, which lets every cell read from all levels.
+
+    Args:
+        width: The width of the tokens.
+        levels: The number of feature levels.
+        layers: The number of blocks.
+        heads: The number of attention heads. It must divide `width`.
+        hidden: The width inside the feed-forward layer.
+        points: The points that each head reads on each level.
+    """
 
     def __init__(self, width: int, levels: int, layers: int, heads: int, hidden: int, points: int) -> None:
         super().__init__()
@@ -98,6 +131,7 @@ class DeformableEncoder(nn.Module):
         self.blocks = nn.ModuleList(DeformableEncoderBlock(width, heads, hidden, levels, points) for _ in range(layers))
 
     def forward(self, memory: Levels) -> Levels:
+        """The same levels, with new tokens [B, S, width]."""
         tokens, cells = memory.tokens, memory.cells()
         positions = torch.cat(
             [

@@ -9,14 +9,21 @@ from vision.structures import Output
 
 def class_scores(output: Output) -> Tensor:
     """[B, Q, classes] from 0 to 1."""
-    return output.logits.softmax(-1)[..., :-1] if output.softmax else output.logits.sigmoid()
+    if output.softmax:
+        return output.logits.softmax(-1)[..., :-1]  # without 'no object'
+    return output.logits.sigmoid()
 
 
 def decode(output: Output, all_labels: bool = False) -> tuple[Tensor, Tensor, Tensor]:
-    """Boxes [B, Q, 4] as corners in 0..1, scores [B, Q] and labels [B, Q], best first.
+    """Rank a detector's predictions.
 
-    Each query gives its best label. With `all_labels`, the best Q pairs of query and label are taken instead, so that
-    a box can come twice: that is how heads with independent class scores are scored on COCO.
+    Args:
+        output: What the detector returned.
+        all_labels: Take the best Q pairs of query and label, so that a box can come twice: that is how heads
+            with independent class scores are scored on COCO. Otherwise each query gives its best label.
+
+    Returns:
+        Boxes [B, Q, 4] as corners in 0..1, scores [B, Q] and labels [B, Q], best first.
     """
     probs = class_scores(output)
     if all_labels and not output.softmax:

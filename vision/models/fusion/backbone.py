@@ -25,8 +25,10 @@ class RGBTBackbone(Backbone):
     def __init__(self, bodies: list[Backbone], fusion: nn.Module, frame: str = "thermal") -> None:
         super().__init__()
         body = bodies[0]
-        self.colour, self.thermal, self.fusion = body, bodies[1] if len(bodies) > 1 else None, fusion
-        self.frame, self.channels, self.strides, self.spec = frame, body.channels, body.strides, body.spec
+        self.colour = body
+        self.thermal = bodies[1] if len(bodies) > 1 else None
+        self.fusion, self.frame = fusion, frame
+        self.channels, self.strides, self.spec = body.channels, body.strides, body.spec
         self.mean, self.std = (0.0,) * 4, (1.0,) * 4
         for name, values in (("body_mean", body.mean), ("body_std", body.std)):
             self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
@@ -38,6 +40,7 @@ class RGBTBackbone(Backbone):
         return [[nn.ModuleList(twins) for twins in zip(*stage, strict=True)] for stage in stages]
 
     def forward(self, images: Tensor) -> tuple[list[Tensor], Alignment | None]:
+        """From images [B, 4, H, W] in 0..1, the fused NCHW maps and the alignment, if the fusion makes one."""
         return self.fuse(images, *self.each_camera(images))
 
     def each_camera(self, images: Tensor) -> tuple[list[Tensor], list[Tensor]]:
@@ -52,6 +55,7 @@ class RGBTBackbone(Backbone):
     def fuse(
         self, images: Tensor, colour: list[Tensor], thermal: list[Tensor]
     ) -> tuple[list[Tensor], Alignment | None]:
+        """`forward`, from the maps that `each_camera` gave for `images`."""
         if self.frame == "thermal":
             fused = self.fusion(thermal, colour, _presence(images).flip(1))
         else:

@@ -1,4 +1,13 @@
-"""Fuse one scale of the two cameras' features."""
+"""Fuse one scale of the two cameras' features.
+
+For the reference cell at x, with f and g the two maps, W the warp, and u and v how far each camera shows anything
+there (v is zero where W x is outside the other camera's view):
+
+    query   q = gelu(u * project(f(x)) + v * project(g(W x)))
+    read    r = sum_k softmax(weights(q))_k * g(W x + offsets(q)_k)      for each head
+    gate    s = sigmoid(gate(q) + log(v / u))                            for each head
+    output      (1 - s) * f(x) + s * r + out(q)
+"""
 
 import math
 
@@ -19,6 +28,9 @@ class DeformableFusion(nn.Module):
 
     The queries come from both cameras, so they still see the scene when the reference is dark. Untrained, the result is
     close to the mean of the aligned maps, which a neck that was trained on one camera can use.
+
+    Args:
+        channels: Of each camera's map, and of the result.
     """
 
     def __init__(self, channels: int) -> None:
@@ -36,25 +48,46 @@ class DeformableFusion(nn.Module):
         self.offsets.bias = nn.Parameter((grid(2, 2) / 4).repeat(self.heads, 1).flatten())  # in cells
 
     def forward(self, reference: Tensor, other: Tensor, warps: Tensor, presence: Tensor) -> Tensor:
-        """Takes NCHW maps, and for each camera how far it shows anything: [B, 2] from 0 to 1."""
+        """Fuse one level.
+
+        Args:
+            reference: [B, channels, H, W], the reference camera's map.
+            other: [B, channels, H, W], the other camera's.
+            warps: [B, 2, 3] from points of the reference image to the other's.
+            presence: [B, 2] from 0 to 1: how far the reference camera and the other one show anything.
+
+        Returns:
+            [B, channels, H, W], in the reference camera's geometry.
+        """
         rows, columns = reference.shape[2:]
         reference, other = (level.permute(0, 2, 3, 1).flatten(1, 2) for level in (reference, other))  # [B, N, C]
-        centres = warped(grid(rows, columns, warps.device), warps)
-        x, y = centres.unbind(-1)
-        in_view = ((1 - x.abs()) * (columns / 2) + 0.5).clamp(0, 1) * ((1 - y.abs()) * (rows / 2) + 0.5).clamp(0, 1)
-        own, theirs = presence[:, :1, None], presence[:, 1:, None] * in_view[..., None]
+        centres = warped(grid(rows, columns, warps.device), warps)  # [B, N, 2]
+        own_presence = presence[:, :1, None]
+        other_presence = presence[:, 1:, None] * _in_view(centres, rows, columns)[..., None]
 
-        seen = self.describe[0](reference)
+        own = self.describe[0](reference)
         aligned = sampled(self.describe[1](other).unflatten(1, (rows, columns)), centres)
-        queries = F.gelu(seen * own.to(seen.dtype) + aligned * theirs.to(seen.dtype))
+        queries = F.gelu(own * own_presence.to(own.dtype) + aligned * other_presence.to(own.dtype))
+        read = self._read(other, queries, centres, rows, columns)
+
+        log_odds = ((other_presence + _LEAST_PRESENCE) / (own_presence + _LEAST_PRESENCE)).log()
+        share = (self.gate(queries).float() + log_odds).sigmoid()  # the other camera's, [B, N, heads]
+        reference = reference.unflatten(-1, (self.heads, -1))
+        mixed = reference.lerp(read.view_as(reference), share[..., None].to(read.dtype)).flatten(2)
+        return (mixed + self.out(queries)).unflatten(1, (rows, columns)).permute(0, 3, 1, 2)
+
+    def _read(self, other: Tensor, queries: Tensor, centres: Tensor, rows: int, columns: int) -> Tensor:
+        """Deformable attention to the cells `other` [B, N, C], around each query's centre."""
+        x, y = centres.unbind(-1)
         across, down = self.offsets(queries).float().unflatten(-1, (-1, 2)).unbind(-1)
         locations = torch.stack([(x[..., None] + 1) / 2 + across / columns, (y[..., None] + 1) / 2 + down / rows], -1)
         weights = self.weights(queries).view(-1, _POINTS).T.float().softmax(0).T  # a CPU is slow on a short last axis
+        layout = *queries.shape[:2], self.heads, 1, _POINTS
+        values = other.unflatten(-1, (self.heads, -1))
+        return deformable_attention(values, [(rows, columns)], locations.view(*layout, 2), weights.reshape(layout))
 
-        odds = ((theirs + _LEAST_PRESENCE) / (own + _LEAST_PRESENCE)).log()
-        share = (self.gate(queries).float() + odds).sigmoid()  # the other camera's, [B, N, heads]
-        layout = *share.shape, 1, _POINTS
-        reference, other = (level.unflatten(-1, (self.heads, -1)) for level in (reference, other))
-        read = deformable_attention(other, [(rows, columns)], locations.view(*layout, 2), weights.reshape(layout))
-        mixed = reference.lerp(read.view_as(reference), share[..., None].to(read.dtype)).flatten(2)
-        return (mixed + self.out(queries)).unflatten(1, (rows, columns)).permute(0, 3, 1, 2)
+
+def _in_view(centres: Tensor, rows: int, columns: int) -> Tensor:
+    """[B, N] the share of a cell at each of `centres` [B, N, 2] that lies inside the image."""
+    x, y = centres.unbind(-1)
+    return ((1 - x.abs()) * (columns / 2) + 0.5).clamp(0, 1) * ((1 - y.abs()) * (rows / 2) + 0.5).clamp(0, 1)

@@ -12,12 +12,17 @@ from vision.utils.registry import register
 
 @register("fusion", "add")
 class MeanFusion(nn.Module):
-    """The plain mean, as a baseline."""
+    """The plain mean, as a baseline.
+
+    Args:
+        channels: Of each level's maps. Every fusion is given them; this one needs none.
+    """
 
     def __init__(self, channels: Sequence[int]) -> None:
         super().__init__()
 
     def forward(self, reference: list[Tensor], other: list[Tensor], presence: Tensor) -> list[Tensor]:
+        """The mean of each level's two maps [B, C, H, W]. `presence` is not used."""
         return [(one + two) / 2 for one, two in zip(reference, other, strict=True)]
 
 
@@ -37,7 +42,16 @@ class AlignedFusion(nn.Module):
         self.levels = nn.ModuleList(map(DeformableFusion, channels))
 
     def forward(self, reference: list[Tensor], other: list[Tensor], presence: Tensor) -> tuple[list[Tensor], Alignment]:
-        """Takes NCHW maps, and how far each of the two cameras shows anything: [B, 2] from 0 to 1."""
+        """Align and fuse.
+
+        Args:
+            reference: The reference camera's maps [B, C, H, W], from fine to coarse.
+            other: The other camera's, of the same shapes.
+            presence: [B, 2] from 0 to 1: how far the reference camera and the other one show anything.
+
+        Returns:
+            The fused maps, shaped as `reference`, and the alignment.
+        """
         # Each task trains only its own part: detection must not bend the warp, nor alignment the features.
         alignment = self.align(reference[0].detach(), other[0].detach(), presence[:, 0] * presence[:, 1])
         levels = zip(self.levels, reference, other, strict=True)

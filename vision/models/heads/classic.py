@@ -14,7 +14,19 @@ from vision.utils.registry import register
 
 @register("head", "classic")
 class ClassicHead(nn.Module):
-    """Learned queries attend to every cell. The last logit means 'no object'."""
+    """Learned queries attend to every cell. The last logit means 'no object'.
+
+    Args:
+        classes: The number of classes.
+        levels: The number of feature levels. Every head is given it; this one takes any.
+        width: The width of the tokens.
+        queries: The number of queries, and so the most objects in an image.
+        encoder_layers: The number of encoder blocks.
+        layers: The number of decoder blocks.
+        heads: The number of attention heads. It must divide `width`.
+        hidden: The width inside the feed-forward layer.
+        dropout: The dropout rate on each sublayer's output.
+    """
 
     def __init__(
         self,
@@ -39,13 +51,15 @@ class ClassicHead(nn.Module):
         self.locate = MLP(width, width, width, 4)
 
     def forward(self, memory: Levels) -> Output:
+        """From tokens [B, S, width], logits [B, queries, classes + 1] and boxes [B, queries, 4]."""
         cells = memory.tokens
         batch, _, width = cells.shape
         positions = torch.cat([sinusoidal_2d(*shape, width, cells.device) for shape in memory.shapes]).to(cells.dtype)
         for block in self.encoder:
             cells = block(cells, positions=positions)
 
-        x, layers = self.query_positions.new_zeros(batch, *self.query_positions.shape), []
+        x = self.query_positions.new_zeros(batch, *self.query_positions.shape)
+        layers = []
         for block in self.decoder:
             x = block(x, cells, positions=self.query_positions, memory_positions=positions)
             if self.training or block is self.decoder[-1]:

@@ -22,10 +22,22 @@ from vision.utils.registry import register
 class DeformableHead(nn.Module):
     """Cells propose boxes, and a deformable decoder improves and rescores the best of them.
 
-    With `dense` proposals, a query is its cell's feature and the decoder adds to its cell's scores, so an untrained
-    decoder passes the proposals on. Otherwise queries are learned and scored afresh, as in DINO and RF-DETR, and
-    training can use several `groups` of them. With `refine`, each layer starts from the last one's boxes.
-    The options are the `model.head` settings of docs/configuration.md.
+    Args:
+        classes: The number of classes.
+        levels: The number of feature levels.
+        width: The width of the tokens.
+        queries: The number of queries, and so the most objects in an image.
+        layers: The number of decoder blocks.
+        heads: The heads of self-attention.
+        cross_heads: The heads of deformable cross-attention.
+        hidden: The width inside the feed-forward layer.
+        points: The points that each head reads on each level.
+        dropout: The dropout rate on each sublayer's output.
+        dense: A query is its cell's feature and the decoder adds to its cell's scores, so an untrained decoder
+            passes the proposals on. Otherwise queries are learned and scored afresh, as in DINO and RF-DETR.
+        refine: Each layer starts from the last one's boxes.
+        groups: The sets of learned queries in training, each matched alone, as in Group DETR.
+        denoising: The number of denoising queries in training.
     """
 
     def __init__(
@@ -67,6 +79,15 @@ class DeformableHead(nn.Module):
             nn.init.constant_(self.classify.bias, RARE)
 
     def forward(self, memory: Levels, denoising: DenoisingQueries | None = None) -> Output:
+        """Propose and decode.
+
+        Args:
+            memory: The encoded levels, with tokens [B, S, width].
+            denoising: What `denoiser.draw` made of the targets, in training.
+
+        Returns:
+            Logits [B, Q, classes] and boxes [B, Q, 4], as cx, cy, w, h in 0..1. In training, Q covers all groups.
+        """
         groups = len(self.proposers) if self.training else 1
         x, start, proposals = self._select(memory, groups)
         count, mask = x.shape[1], None

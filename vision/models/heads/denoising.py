@@ -16,6 +16,11 @@ class Denoiser(nn.Module):
 
     The pairs go round an image's objects in random order, so a crowded image gives a sample of its objects and a
     sparse one gives each many times. Each round is hidden from the others and from the ordinary queries.
+
+    Args:
+        width: The width of the tokens.
+        classes: The number of classes.
+        queries: The number N of denoising queries, two for each pair.
     """
 
     def __init__(self, width: int, classes: int, queries: int) -> None:
@@ -24,6 +29,7 @@ class Denoiser(nn.Module):
         self.labels = nn.Embedding(classes, width)
 
     def draw(self, targets: Targets) -> DenoisingQueries:
+        """New random labels [B, N] and boxes [B, N, 4], from the objects of `targets`."""
         slots = torch.arange(self.queries, device=targets.boxes.device)
         pair, far = slots // 2, slots % 2 == 1
         counts = targets.valid.sum(1, keepdim=True)

@@ -14,12 +14,18 @@ from vision.structures import Predictions
 
 
 class OverlapEmbedding(nn.Module):
+    """Embeds a query's score and its largest IoUs with stronger queries.
+
+    Args:
+        width: The width of the tokens.
+    """
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.embed = MLP(4, width, width)
 
     def forward(self, queries: Predictions) -> Tensor:
-        """[B, Q, width]."""
+        """From logits [B, Q, classes] and boxes [B, Q, 4], a vector [B, Q, width] to add to each query."""
         with torch.no_grad(), torch.autocast(queries.boxes.device.type, enabled=False):
             probs, corners = queries.logits.sigmoid(), to_corners(queries.boxes)
             score, direction = probs.amax(-1), F.normalize(probs, dim=-1)

@@ -18,7 +18,14 @@ _SPARSE_MARGIN = 0.01
 
 
 class Proposer(nn.Module):
-    """`dense` proposals are all trained, several to an object. Otherwise only the chosen ones are, as in RF-DETR."""
+    """Scores every cell, and moves an anchor on it to a box.
+
+    Args:
+        width: The width of the tokens.
+        classes: The number of classes.
+        dense: All proposals are trained, several to an object. Otherwise only the chosen ones are, as in RF-
+            DETR.
+    """
 
     def __init__(self, width: int, classes: int, dense: bool) -> None:
         super().__init__()
@@ -53,5 +60,8 @@ class Proposer(nn.Module):
     def _anchors(self, memory: Levels) -> Tensor:
         anchors = memory.cells()
         for level, cells in enumerate(anchors):
-            cells[:, 2:] = cells[:, 2:] * _DENSE_ANCHOR_CELLS if self.dense else _SPARSE_ANCHOR_SIDE * 2**level
+            if self.dense:
+                cells[:, 2:] = cells[:, 2:] * _DENSE_ANCHOR_CELLS
+            else:
+                cells[:, 2:] = _SPARSE_ANCHOR_SIDE * 2**level
         return torch.cat(anchors)
