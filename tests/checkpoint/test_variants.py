@@ -148,3 +148,22 @@ def test_other_pth_files_are_refused_with_the_cause(original, tmp_path):
     for name, cause in causes.items():
         with pytest.raises(vision.UserError, match=f"{name}.pth .*{cause}"):
             vision.load(Path(tmp_path, f"{name}.pth"))
+
+
+@pytest.mark.parametrize(("height", "width", "turned"), [(64, 160, "portrait"), (160, 64, "landscape"), (96, 96, None)])
+def test_unequal_bounds_of_a_processor_are_named(folder, caplog, height, width, turned):
+    (folder / "preprocessor_config.json").write_text(json.dumps({"size": {"max_height": height, "max_width": width}}))
+    open_checkpoint(folder)
+    assert f"{turned} images are larger" in caplog.text if turned else "max_height" not in caplog.text
+
+
+def test_class_names_of_older_pth_files_are_never_placed_by_a_silent_guess(original, tmp_path, caplog):
+    def names(given, counted):
+        path = save_pth(original[0], tmp_path, args=Namespace(class_names=given, num_classes=counted))
+        return [category.name for category in open_checkpoint(path).categories]
+
+    assert names(["cat", "dog", "N/A"], 3) == ["cat", "dog", "N/A"] and "off by one" not in caplog.text
+    assert names(["cat", "dog"], 3) == ["N/A", "cat", "dog"] and "'cat' is taken to be row 1" in caplog.text
+    assert names(["cat", "dog"], 2) == ["cat", "dog", "N/A"] and "'cat' is taken to be row 0" in caplog.text
+    with pytest.raises(vision.UserError, match=r"total\.pth .*which row is which"):
+        names(["cat"], 3)

@@ -1,5 +1,6 @@
 """The parts of transformers' config files that all its detectors share."""
 
+import logging
 from typing import Any
 
 from vision.backbones.base import IMAGENET_MEAN, IMAGENET_STD
@@ -54,6 +55,13 @@ def _sides(source: str, processor: dict[str, Any]) -> tuple[int, int | None]:
         return size["longest_edge"], size["longest_edge"]
     if size.get("max_height"):
         short, long = sorted([size["max_height"], size["max_width"]])
+        if short != long:
+            turned = "portrait" if size["max_height"] == short else "landscape"
+            logging.getLogger(__name__).warning(
+                f"The processor of {source} has max_height {size['max_height']} and max_width {size['max_width']}. "
+                f"Here they bound the short and the long side, so {turned} images are larger than in transformers, "
+                "and their detections differ."
+            )
         return short, long
     require(source, size, width=size["height"])
     return size["height"], None

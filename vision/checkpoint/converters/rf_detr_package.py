@@ -1,5 +1,6 @@
 """The .pth files that the `rfdetr` package writes. What they record of their network differs between its releases."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from vision.checkpoint.checkpoint import Checkpoint
 from vision.checkpoint.converters.hub_config import UNUSED_ROW, require
 from vision.checkpoint.converters.rf_detr import VIT, rf_detr_checkpoint
 from vision.checkpoint.state_dicts import StateDict, check_finite, read_torch_file, renamed, under
-from vision.errors import UserError
+from vision.errors import UserError, listing
 from vision.structures import Category, Sizing
 
 _SUPPORTED = {
@@ -47,7 +48,7 @@ def read_rf_detr_package(path: Path) -> Checkpoint:
     sizing = Sizing(settings["resolution"], antialias=False)
     checkpoint = rf_detr_checkpoint(path, _transformers_config(settings, tensors), tensors, sizing, {})
 
-    names = _class_names(recorded, len(checkpoint.categories), is_legacy=not isinstance(args, dict))
+    names = _class_names(path, recorded, len(checkpoint.categories), is_legacy=not isinstance(args, dict))
     return replace(checkpoint, categories=[Category(row, name) for row, name in enumerate(names)])
 
 
@@ -94,7 +95,7 @@ def _transformers_config(settings: dict[str, Any], tensors: StateDict) -> dict[s
     }
 
 
-def _class_names(recorded: dict[str, Any], rows: int, is_legacy: bool) -> list[str]:
+def _class_names(path: Path, recorded: dict[str, Any], rows: int, is_legacy: bool) -> list[str]:
     """A name for each row of the class layer. Rows that stand for no class stay, as they take part in the ranking."""
     from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights  # slow to import
 
@@ -105,7 +106,23 @@ def _class_names(recorded: dict[str, Any], rows: int, is_legacy: bool) -> list[s
         return coco
     if not names:
         return [f"LABEL_{row}" for row in range(rows)]
-    # Releases up to 1.5 count the parent category that Roboflow's exports begin with, but leave out its name.
-    if is_legacy and recorded.get("num_classes") == len(names) + 1:
-        names.insert(0, UNUSED_ROW)
+    if is_legacy and len(names) != rows:
+        names = _placed_legacy_names(path, names, rows, recorded.get("num_classes"))
     return names[:rows] + [UNUSED_ROW] * (rows - len(names))
+
+
+def _placed_legacy_names(path: Path, names: list[str], rows: int, counted: int | None) -> list[str]:
+    """Releases up to 1.5 leave parent categories out of the names, and do not record which rows those have."""
+    cause = f"{path} is of rfdetr 1.5 or older, and names {len(names)} classes ({listing(names, 3)}) for {rows} rows."
+    remedy = f"save it again with a name for each row in args.class_names, and '{UNUSED_ROW}' for a spare one."
+    if len(names) > rows or counted not in (len(names), len(names) + 1):
+        raise UserError(f"{cause} It does not tell which row is which: {remedy}")
+    if counted == len(names):
+        first_row, data = 0, "data whose classes are numbered from 0"
+    else:
+        first_row, data = 1, "Roboflow's COCO exports, which begin with a parent category"
+    logging.getLogger(__name__).warning(
+        f"{cause} '{names[0]}' is taken to be row {first_row}, as for {data}. If it was trained on other data, every "
+        f"name may be off by one: check a prediction and, if so, {remedy}"
+    )
+    return [UNUSED_ROW] * first_row + names
