@@ -115,7 +115,15 @@ class Names(list[str]):
 
 @dataclass
 class Detections:
-    """What was found in one image, best first."""
+    """What was found in one image, best first.
+
+    Args:
+        boxes: [N, 4] x1, y1, x2, y2 in pixels of the upright image.
+        scores: [N] from 0 to 1.
+        category_ids: [N] the ids that the training data's own files give the classes.
+        names: The name of each detection's class. `found[found.names == "cat"]` picks one class.
+        warp: [2, 3], of an RGB-T model: the affine map from these pixels to those of the other camera's image.
+    """
 
     boxes: np.ndarray  # [N, 4] x1, y1, x2, y2 in pixels of the upright image
     scores: np.ndarray  # [N]
@@ -142,6 +150,7 @@ class Detections:
         return (self[row] for row in range(len(self)))
 
     def to_supervision(self) -> Any:
+        """The same as a `supervision.Detections`, with the names under `class_name`."""
         import supervision
 
         names = {"class_name": np.array(self.names, str)}

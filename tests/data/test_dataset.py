@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from vision.errors import UserError
+from vision.structures import Layout
+from vision.utils.folders import keep_earlier
 
 CAT, DOG = ("cat", 10, 5, 30, 20), ("dog", 50, 10, 20, 30)
 
@@ -171,3 +173,17 @@ def test_names_that_look_alike_are_one_class(files, format):
     if format == "YOLO":
         files.text("data.yaml", f"names: [{', '.join(names)}]")
     assert [category.name for category in files.open().categories] == names[:1]
+
+
+def test_files_that_a_command_moved_aside_are_not_data(files):
+    files.images("a.jpg")
+    files.coco("labels.json", {"a.jpg": [CAT]})
+    keep_earlier(files.root, ["a.jpg", "labels.json"])
+    files.images("a.jpg")
+    files.coco("labels.json", {"a.jpg": [DOG]})
+    assert files.boxes() == {"all": {"a.jpg": [DOG]}}
+    assert files.boxes("earlier/1") == {"all": {"earlier/1/a.jpg": [CAT]}}
+
+
+def test_a_format_without_a_reader_is_refused(files):
+    assert "'kitti', which is not read. Choose from: coco, voc" in files.refusal(layout=Layout("kitti"))

@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -141,3 +142,16 @@ def test_no_earlier_file_is_lost_or_left_stale(model, blocks, pool, tmp_path):
     assert contents() > second and not (out / "report.html").exists()
     vision.evaluate_results(shutil.copy(out / "results.json", tmp_path), pool, out=out)
     assert not (out / "results.json").exists()
+
+
+@pytest.mark.parametrize("as_copies", [False, True])
+def test_a_model_of_version_1_stops_where_train_and_val_are_the_same_images(tmp_path, as_copies):
+    fixtures = Path(__file__).parents[1] / "fixtures/version_1"
+    model, root = vision.load(fixtures / "run/best.safetensors", "cpu", "fp32"), tmp_path / "data"
+    for split in ("train", "val"):
+        shutil.copytree(fixtures / "data/visible", root / (split if as_copies else "images"), dirs_exist_ok=True)
+        shutil.copy(fixtures / "data/train.json", root / f"{split}.json")
+    with pytest.raises(vision.UserError, match=r"does not record.*--split all"):
+        vision.evaluate(model, root)
+    shutil.copy(fixtures / "data/val.json", root)
+    assert vision.evaluate(model, root) == vision.evaluate(model, fixtures / "data")

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -263,3 +264,15 @@ def test_the_miss_rate_by_hand(tmp_path):
         metrics["MR"] == metrics["MR_day"] == pytest.approx((0.75**4 * 0.25**5) ** (1 / 9))
         and metrics["MR_night"] is None
     )
+
+
+@pytest.mark.parametrize("data", ["labels.json", "."])
+def test_names_that_an_ascii_locale_cannot_spell(score, tmp_path, data):
+    (tmp_path / "x").mkdir()
+    Image.new("RGB", (100, 50)).save(tmp_path / "x/猫.jpg")
+    boxes = [("猫", 1, [1, 2, 30, 40])]
+    score(boxes, [row | {"file_name": "猫.jpg"} for row in fed_back(boxes)])
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    words = ["evaluate", "--results", "results.json", "--data", data, "--out", "out"]
+    printed = subprocess.check_output([sys.executable, "-m", "vision", *words], cwd=tmp_path, env=ascii_only)
+    assert b"AP 1.000" in printed and b"image/jpeg" in (tmp_path / "out/report.html").read_bytes()

@@ -85,13 +85,13 @@ def renamed(tensors: StateDict, renames: Renames) -> StateDict:
 
 def load_exactly(module: nn.Module, tensors: StateDict, source: object) -> None:
     """Load all of `tensors` into all of `module`, or nothing."""
-    wanted = module.state_dict()
+    expected = module.state_dict()
     faults = {
-        "Missing": sorted(wanted.keys() - tensors.keys()),
-        "Unexpected": sorted(tensors.keys() - wanted.keys()),
+        "Missing": sorted(expected.keys() - tensors.keys()),
+        "Unexpected": sorted(tensors.keys() - expected.keys()),
         "Of another shape": [
             f"{key} is {list(tensors[key].shape)}, not {list(tensor.shape)}"
-            for key, tensor in wanted.items()
+            for key, tensor in expected.items()
             if key in tensors and tensors[key].shape != tensor.shape
         ],
     }

@@ -1,4 +1,4 @@
-"""From the drafts of any format to checked arrays: images decoded, classes merged, boxes repaired."""
+"""From the raw splits of any format to checked arrays: images decoded, classes merged, boxes repaired."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -47,7 +47,7 @@ def _faults(entry: Entry, results: dict[Path, Checked | str]) -> Iterator[str]:
 
 
 def merge_categories(raw_splits: Iterable[RawSplit]) -> tuple[list[Category], list[str]]:
-    """One category for each name, sorted by id. The first draft to give a name gives its id."""
+    """One category for each name, sorted by id. The first split to give a name gives its id."""
     written = [category for raw in raw_splits for category in raw.categories]
     stated = [Category(category.id, visible_name(category.name)) for category in written]
     ids: dict[str, int] = {}
@@ -58,7 +58,9 @@ def merge_categories(raw_splits: Iterable[RawSplit]) -> tuple[list[Category], li
             continue
         if category.id in taken:
             spare += 1
-        ids[category.name] = spare if category.id in taken else category.id
+            ids[category.name] = spare
+        else:
+            ids[category.name] = category.id
         taken.add(ids[category.name])
     moved = dict.fromkeys(f"{each.name} is {ids[each.name]}" for each in stated if each.id != ids[each.name])
     notes = [f"The files number some classes in several ways. Matched by name, {listing(moved)}."] if moved else []
@@ -74,8 +76,11 @@ def build_split(
     entries = raw.entries
     objects = [box for entry in entries for box in entry.boxes]
     owners = np.repeat(np.arange(len(entries)), [len(entry.boxes) for entry in entries])
-    checked = [measured[entry.image][:3] if measured else (*(entry.size or (0, 0)), 0) for entry in entries]
-    sizes, digests = np.split(np.array(checked, np.int64).reshape(-1, 3), [2], 1)
+    if measured:
+        checked = [measured[entry.image] for entry in entries]
+    else:
+        checked = [Checked(*(entry.size or (0, 0)), digest=0) for entry in entries]
+    sizes = np.array([(image.width, image.height) for image in checked], np.int64).reshape(-1, 2)
     limits = np.tile(sizes[owners], 2)
 
     stated = np.fromiter(chain.from_iterable(box.corners for box in objects), np.float64).reshape(-1, 4)
@@ -100,15 +105,15 @@ def build_split(
     clipped = kept & (abs(boxes - stated) > _ROUNDING).any(1)
 
     ids = [number if entry.id is None else entry.id for number, entry in enumerate(entries, 1)]
-    whole = all(isinstance(value, int) and abs(value) < 2**63 for value in ids)
+    ids_are_numbers = all(isinstance(value, int) and abs(value) < 2**63 for value in ids)
     paths = np.array([os.fsencode(entry.image) for entry in entries])
     paired = any(entry.inputs for entry in entries)
     split = Split(
         paths=paths,
         inputs=np.array([list(map(os.fsencode, entry.inputs)) for entry in entries]) if paired else paths[:, None],
-        digests=digests[:, 0],
+        digests=np.array([image.digest for image in checked], np.int64),
         times=np.array([entry.time for entry in entries]),
-        image_ids=np.array(ids, np.int64 if whole else str),
+        image_ids=np.array(ids, np.int64 if ids_are_numbers else str),
         sizes=sizes,
         starts=np.searchsorted(owners[kept], np.arange(len(entries) + 1)),
         boxes=boxes[kept],
@@ -139,13 +144,13 @@ def _at_least_a_pixel(boxes: np.ndarray, limits: np.ndarray) -> np.ndarray:
 
 def _turned_images(name: str, entries: list[Entry], measured: dict[Path, Checked]) -> list[str]:
     """A note on the images whose labels may have been drawn before EXIF turned them, where no size rules that out."""
-    doubtful = []
+    ambiguous = []
     for entry in entries:
         image = measured[entry.image]
         size_tells = entry.size and image.orientation >= _FIRST_SIDEWAYS and image.width != image.height
         if entry.boxes and image.orientation != 1 and not size_tells:
-            doubtful.append(entry.image.name)
-    notes = tally(f"Images in '{name}' that EXIF rotates or mirrors", doubtful)
+            ambiguous.append(entry.image.name)
+    notes = tally(f"Images in '{name}' that EXIF rotates or mirrors", ambiguous)
     return [
         f"{note} Their boxes are taken to be drawn on the upright image. If the labelling tool showed it as stored, "
         "remove the EXIF orientation."

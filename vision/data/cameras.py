@@ -24,37 +24,37 @@ def choose_cameras(raw_splits: list[RawSplit], tree: Tree, cameras: Cameras) -> 
             raise UserError(f"No image in {tree.root} has a partner: {listing(twins, 3)}. {_PAIRING_HELP}")
         return ["No pairs were found, so the labelled images count as thermal."] if cameras.use == "thermal" else []
 
-    seen = ["visible", "thermal"] if cameras.use == "both" else [cameras.use]
-    faults, frames = [], {}
+    used = ["visible", "thermal"] if cameras.use == "both" else [cameras.use]
+    faults, references = [], {}
     for raw in raw_splits:
-        scenes: dict[frozenset[Path], Entry] = {}
+        by_pair: dict[frozenset[Path], Entry] = {}
         for entry in raw.entries:
             if not entry.found:  # reported with the other missing images
-                scenes[frozenset([entry.image, entry.source])] = entry
+                by_pair[frozenset([entry.image, entry.source])] = entry
                 continue
             own, images = _images_by_camera(entry.image, twins.get(entry.image, {}), tree)
-            frame = cameras.frame or own
-            if lacking := {*seen, frame} - images.keys():
+            reference = cameras.frame or own
+            if lacking := {*used, reference} - images.keys():
                 faults.append(f"{entry.image} has no {lacking.pop()} partner.")
-            elif len(twins.get(entry.image, {})) > 1 and {*seen, frame} != {own}:
+            elif len(twins.get(entry.image, {})) > 1 and {*used, reference} != {own}:
                 faults.append(f"{entry.image} has several partners: {listing(twins[entry.image])}.")
             else:
                 # Both images of a pair may be listed. The one with labels counts, or else the one that is meant.
-                scene, meant = frozenset(images.values()), own == (cameras.frame or seen[0])
-                if scene not in scenes or (entry.labelled, meant) > (scenes[scene].labelled, False):
-                    frames[scene] = frame
-                    inputs = tuple(images[camera] for camera in seen)
-                    scenes[scene] = entry._replace(image=images[frame], inputs=inputs)
-        raw.entries = list(scenes.values())
+                pair = frozenset(images.values())
+                is_meant = own == (cameras.frame or used[0])
+                if pair not in by_pair or (entry.labelled, is_meant) > (by_pair[pair].labelled, False):
+                    references[pair] = reference
+                    inputs = tuple(images[camera] for camera in used)
+                    by_pair[pair] = entry._replace(image=images[reference], inputs=inputs)
+        raw.entries = list(by_pair.values())
     if faults:
         raise UserError("\n".join([f"{len(faults):,} images cannot be paired:", *faults, _PAIRING_HELP]))
-    return [
-        f"The images come in pairs. Boxes are drawn on the {listing(sorted(set(frames.values())))} ones (model.frame)."
-    ]
+    drawn_on = listing(sorted(set(references.values())))
+    return [f"The images come in pairs. Boxes are drawn on the {drawn_on} ones (model.frame)."]
 
 
 def _images_by_camera(image: Path, twins: dict[Path, str], tree: Tree) -> tuple[str, dict[str, Path]]:
-    """The image's own camera, and the scene's image from each."""
+    """The image's own camera, and the pair's image from each."""
     for twin, camera in twins.items():
         own = "visible" if camera == "thermal" else "thermal"
         return own, {own: image, camera: twin}

@@ -37,24 +37,24 @@ def open_dataset(
     """
     path, cameras, layout = existing(path), cameras or Cameras(), layout or Layout()
     try:
-        tree, reading = recognise(path, cameras, layout)
-        raw_splits, notes = _read_splits(reading, splits, path)
+        tree, source = recognise(path, cameras, layout)
+        raw_splits, notes = _read_splits(source, splits, path)
         notes += _unread_images(tree)
         notes += choose_cameras(list(raw_splits.values()), tree, cameras)
         for_training = splits is None or "train" in map(split_named, splits)
-        test_files = _test_files(reading, raw_splits, tree, cameras) if for_training else []
+        test_files = _test_files(source, raw_splits, tree, cameras) if for_training else []
     except OSError as error:
         cause = f"{error.filename or path} cannot be read ({error.strerror})"
         raise UserError(f"{cause}. Check the path and its permissions.") from None
     categories, renumbered = merge_categories(raw_splits.values())
-    _check_class_setting(layout.classes, reading.format, categories, path)
+    _check_class_setting(layout.classes, source.format, categories, path)
     notes += renumbered + similar_names(categories)
-    sizes = measure_images([entry for raw in raw_splits.values() for entry in raw.entries], tree.root)
+    measured = measure_images([entry for raw in raw_splits.values() for entry in raw.entries], tree.root)
     built = {}
     for name, raw in raw_splits.items():
-        built[name], repairs = build_split(name, raw, categories, sizes)
+        built[name], repairs = build_split(name, raw, categories, measured)
         notes += raw.notes + repairs + twin_boxes(name, built[name], categories)
-    return Dataset(tree.root, reading.format, categories, built, list(dict.fromkeys(notes)), test_files)
+    return Dataset(tree.root, source.format, categories, built, list(dict.fromkeys(notes)), test_files)
 
 
 @collector_paused()
@@ -84,9 +84,9 @@ def _check_class_setting(classes: list[str] | None, format: str, categories: lis
 
 
 def _read_splits(
-    reading: DatasetSource, wanted: Collection[str] | None, path: Path
+    source: DatasetSource, requested: Collection[str] | None, path: Path
 ) -> tuple[dict[str, RawSplit], list[str]]:
-    readers, notes = dict(reading.splits), list(reading.notes)
+    readers, notes = dict(source.splits), list(source.notes)
     if trainval := readers.pop("trainval", None):
         readers.setdefault("train", trainval)
     if UNSPLIT in readers and len(readers) > 1:
@@ -98,11 +98,12 @@ def _read_splits(
         del readers[UNSPLIT]
         notes.append("Labels whose file or folder names no split were left out.")
 
-    if wanted is not None and VAL_OR_ONLY in wanted:
-        wanted = list(readers) if len(readers) == 1 else ["val"]
-    names = {UNSPLIT, *(readers if wanted is None else (split_named(name) or name for name in wanted))}
+    if requested is not None and VAL_OR_ONLY in requested:
+        requested = list(readers) if len(readers) == 1 else ["val"]
+    asked = readers if requested is None else [split_named(name) or name for name in requested]
+    names = {UNSPLIT, *asked}
     if names.isdisjoint(readers):
-        raise UserError(f"{path} has no {listing(wanted or [])} split. Choose from: {listing(readers)}.")
+        raise UserError(f"{path} has no {listing(requested or [])} split. Choose from: {listing(readers)}.")
     needed = names | {"val"} if "train" in names else names
     raw_splits = {
         name: readers[name]() for name in ("train", "val", "test", UNSPLIT) if name in needed & readers.keys()
@@ -110,9 +111,8 @@ def _read_splits(
     for raw in raw_splits.values():
         notes += _drop_strays(raw)
         _drop_repeats(raw)
-    if (
-        wanted is None and "test" in raw_splits and len(raw_splits) > 1
-    ):  # public datasets list test images that few download
+    if requested is None and "test" in raw_splits and len(raw_splits) > 1:
+        # Public datasets list test images that few download.
         absent = [entry.image.name for entry in raw_splits["test"].entries if not entry.found]
         notes += tally("Images of 'test' that are not there, and without which it cannot be scored", absent)
         raw_splits["test"].entries = [entry for entry in raw_splits["test"].entries if entry.found]
@@ -126,11 +126,11 @@ def _read_splits(
     return raw_splits, notes + [f"The '{name}' split has no images." for name in empty]
 
 
-def _test_files(reading: DatasetSource, raw_splits: dict[str, RawSplit], tree: Tree, cameras: Cameras) -> list[Path]:
+def _test_files(source: DatasetSource, raw_splits: dict[str, RawSplit], tree: Tree, cameras: Cameras) -> list[Path]:
     """The images that training must stay clear of, as far as they are there. They are not decoded."""
-    if "test" in reading.splits:
+    if "test" in source.splits:
         try:
-            entries = reading.list_test() if reading.list_test else reading.splits["test"]().entries
+            entries = source.list_test() if source.list_test else source.splits["test"]().entries
         except UserError as error:
             raise UserError(f"{error}\nTraining reads the test split too, to keep its images out.") from None
         images = [entry.image for entry in entries if entry.found]
@@ -168,7 +168,8 @@ def _unread_images(tree: Tree) -> list[str]:
 def _drop_repeats(raw: RawSplit) -> None:
     seen: dict[Path, Entry] = {}
     for entry in raw.entries:
-        if (first := seen.setdefault(entry.image, entry)) is not entry and first.boxes != entry.boxes:
+        first = seen.setdefault(entry.image, entry)
+        if first is not entry and first.boxes != entry.boxes:
             sources = listing(dict.fromkeys([first.source, entry.source]))
             raise UserError(f"{entry.image} is labelled twice, in {sources}. Keep one entry, with all its boxes.")
     raw.entries = list(seen.values())

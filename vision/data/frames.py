@@ -41,5 +41,6 @@ def read_frame(sources: Sequence[ImageSource | None], cameras: Cameras, size: Si
         resize(images[camera], width, height) if camera in images else np.zeros((height, width, depth), np.uint8)
         for camera, depth in (("visible", 3), ("thermal", 1))
     ]
-    own, *other = (sizes[camera] for camera in sorted(sizes, key=lambda camera: camera != cameras.frame))
-    return Frame(np.dstack(layers), size or own, *other)
+    reference = cameras.frame if cameras.frame in sizes else next(iter(sizes))
+    other_size = next((sizes[camera] for camera in sizes if camera != reference), None)
+    return Frame(np.dstack(layers), size or sizes[reference], other_size)

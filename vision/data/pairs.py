@@ -33,7 +33,8 @@ class Pairing:
 
     def camera(self, name: str) -> str | None:
         """The camera that a name or path mentions last."""
-        return self._cameras.get(["", *self._word.findall(name.lower())][-1])
+        words = self._word.findall(name.lower())
+        return self._cameras.get(words[-1] if words else "")
 
     def twins(self, image: Path) -> dict[Path, str]:
         """The other camera's images of the same scene, each with that camera. There should be only one."""
@@ -43,8 +44,10 @@ class Pairing:
         for folder in self._twins_of_folder(image.parent):
             for twin in self._images_in(folder).get(self.key(image.stem), []):
                 names = zip((*image.parent.parts, image.stem), (*folder.parts, twin.stem), strict=True)
-                own, theirs = [("", ""), *(pair for pair in names if pair[0] != pair[1])][-1]
-                if {self.camera(own), camera := self.camera(theirs)} == {"visible", "thermal"}:
+                differing = [(own, theirs) for own, theirs in names if own != theirs]
+                own, theirs = differing[-1] if differing else ("", "")
+                camera = self.camera(theirs)
+                if {self.camera(own), camera} == {"visible", "thermal"}:
                     twins[twin] = str(camera)
         return twins
 

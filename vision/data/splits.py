@@ -36,7 +36,7 @@ def training_splits(dataset: Dataset, holdout: float, earlier: SplitRecord | Non
     pool, notes = without_test_images(dataset.splits[name], dataset)
     val = dataset.splits.get("val") if name == "train" else None
 
-    if val is not None and not (pool.with_objects() & ~np.isin(pool.digests, val.digests)).any():
+    if val is not None and is_copied_in(pool, val):
         notes.append("The training images are copies of the validation images, so the data counts as unsplit.")
         val = None
     if val is None:
@@ -68,6 +68,11 @@ def version_1_splits(dataset: Dataset, holdout: float, seed: int) -> TrainingSpl
     if (train.with_objects() & originals).any():
         train = train.subset(np.flatnonzero(originals))
     return TrainingSplits(train, val, SplitRecord(train.digests, np.setdiff1d(val.digests, train.digests)), [])
+
+
+def is_copied_in(train: Split, other: Split) -> bool:
+    """Whether `other` holds every image of `train` that has objects, so that the two are not really apart."""
+    return bool(np.isin(train.digests[train.with_objects()], other.digests).all())
 
 
 def _pool_name(dataset: Dataset) -> str:

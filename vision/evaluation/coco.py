@@ -41,10 +41,12 @@ def coco_metrics(
     `cap` is by default `detection_cap(split)`. `engine` is "hotcoco" or "pycocotools".
     """
     cap = cap or detection_cap(split)
-    metrics = _twelve(split, categories, results, cap, engine)
+    metrics = _summary_metrics(split, categories, results, cap, engine)
     for time in ("day", "night"):
         if (chosen := split.times == time).any():
-            own = _twelve(split.subset(np.flatnonzero(chosen)), categories, results.on_images(chosen), cap, engine)
+            own = _summary_metrics(
+                split.subset(np.flatnonzero(chosen)), categories, results.on_images(chosen), cap, engine
+            )
             metrics |= {f"{name}_{time}": own[name] for name in ("AP", "AP50")}
     return metrics
 
@@ -61,7 +63,7 @@ def mean_of(runs: Sequence[Metrics]) -> Metrics:
     return means
 
 
-def _twelve(split: Split, categories: Sequence[Category], results: Results, cap: int, engine: str) -> Metrics:
+def _summary_metrics(split: Split, categories: Sequence[Category], results: Results, cap: int, engine: str) -> Metrics:
     caps = sorted({min(usual, cap) for usual in (1, 10, USUAL_CAP, cap)})
     precision, recall = _curves(split, len(categories), results.finite(), caps, engine)
     return {

@@ -1,6 +1,6 @@
 """Tell a results file that means something else by its numbers from that of a bad model.
 
-A file is refused only if another reading of it fits the labels far better, which no model does by chance.
+A file is refused only if another convention fits the labels far better, which no model does by chance.
 """
 
 from collections.abc import Sequence
@@ -18,11 +18,11 @@ from vision.utils.console import say
 
 _MOST_SAMPLED = 2000
 _ON = 0.5  # the IoU from which a detection lies on an object
-_FEWEST, _GOOD_SHARE = 3, 0.2  # of the sampled detections must lie on objects for a reading to fit
+_FEWEST, _GOOD_SHARE = 3, 0.2  # of the sampled detections must lie on objects for a convention to fit
 _NEARLY_ALL = 0.75
 
 
-def check_reading(
+def check_conventions(
     path: Path, results: Results, split: Split, categories: Sequence[Category], *, image_ids: bool, class_ids: bool
 ) -> None:
     """Raise a UserError if the boxes, images or classes of the file at `path` are not what they were taken for.
@@ -41,7 +41,7 @@ def check_reading(
     sample = results[np.argpartition(-results.scores, count - 1)[:count]]
     enough = max(_FEWEST, _GOOD_SHARE * count)
     rows, objects, fit = _on_objects(sample, split)
-    for fault, other in _other_readings(sample, split, image_ids).items():
+    for fault, other in _alternatives(sample, split, image_ids).items():
         other_rows, _, other_fit = _on_objects(other, split)
         if len(other_rows) >= enough and other_fit > 2 * fit:
             raise UserError(f"The boxes in {path} fit the labels far better {fault}")
@@ -63,22 +63,22 @@ def _on_objects(sample: Results, split: Split) -> tuple[np.ndarray, np.ndarray, 
     return rows[best], objects[best], float((overlap[best] - _ON).sum())
 
 
-def _other_readings(sample: Results, split: Split, image_ids: bool) -> dict[str, Results]:
-    """By the end of the sentence that refuses each."""
+def _alternatives(sample: Results, split: Split, image_ids: bool) -> dict[str, Results]:
+    """The sample under each other convention, by the end of the sentence that refuses it."""
     written = corners_to_xywh(sample.boxes)
     centred = sample.boxes - np.tile(written[:, 2:] / 2, 2)
     remedy = "Write each as [x, y, width, height], from its top left corner."
-    readings = {
+    alternatives = {
         f"as corners, [x1, y1, x2, y2]. {remedy}": replace(sample, boxes=written),
         f"if x and y are their centres. {remedy}": replace(sample, boxes=centred),
     }
     if image_ids:
         order = split.image_ids.argsort()
-        places = order.argsort()[sample.images]
+        ranks = order.argsort()[sample.images]
         for step, word in ((1, "next"), (-1, "previous")):
             fault = f"on the {word} image, so its image ids seem off by one. Correct them, or give each a file_name."
-            readings[fault] = replace(sample, images=order[(places + step) % len(order)])
-    return readings
+            alternatives[fault] = replace(sample, images=order[(ranks + step) % len(order)])
+    return alternatives
 
 
 def _check_classes(path: Path, found: np.ndarray, true: np.ndarray, categories: Sequence[Category]) -> None:

@@ -48,9 +48,11 @@ def close_pairs(
     cuts = np.flatnonzero(np.diff(counts.cumsum() // _PAIRS_AT_ONCE)) + 1
     for chunk in np.split(np.arange(len(candidates)), cuts):
         rows, sizes = candidates[chunk], counts[chunk]
-        places = np.arange(sizes.sum()) + np.repeat(first[chunk] - (sizes.cumsum() - sizes), sizes)
-        level = (tops[places] < found[rows, 3].repeat(sizes)) & (bottoms[places] > found[rows, 1].repeat(sizes))
-        rows, columns = rows.repeat(sizes)[level], order[places[level]]
+        positions = np.arange(sizes.sum()) + np.repeat(first[chunk] - (sizes.cumsum() - sizes), sizes)
+        overlap_in_y = (tops[positions] < found[rows, 3].repeat(sizes)) & (
+            bottoms[positions] > found[rows, 1].repeat(sizes)
+        )
+        rows, columns = rows.repeat(sizes)[overlap_in_y], order[positions[overlap_in_y]]
         overlap = (share_inside if crowd else iou)(found.take(rows, 0), truth.take(columns, 0))
         close = overlap >= least
         parts.append((rows[close], columns[close], overlap[close]))

@@ -20,7 +20,7 @@ from vision.data.formats.raw import class_name, collector_paused
 from vision.data.formats.tree import portable
 from vision.data.records import Dataset, Split
 from vision.errors import UserError, listing
-from vision.evaluation.misreadings import check_reading
+from vision.evaluation.conventions import check_conventions
 from vision.evaluation.results import Results, corners_to_xywh
 from vision.structures import Category
 from vision.utils.atomic import atomic_file
@@ -43,10 +43,10 @@ class Column:
     @classmethod
     def of(cls, ids: list[Any], names: list[Any] | None = None) -> "Column":
         values = list(zip(ids, names, strict=True)) if names else ids
-        places = {value: place for place, value in enumerate(dict.fromkeys(values))}
-        pairs = places if names else [(value, None) for value in places]
+        index_of = {value: index for index, value in enumerate(dict.fromkeys(values))}
+        pairs = index_of if names else [(value, None) for value in index_of]
         keys = [(key, None if name == "" else name) for key, name in pairs]
-        return cls(keys, np.fromiter(map(places.__getitem__, values), np.int64, len(values)))
+        return cls(keys, np.fromiter(map(index_of.__getitem__, values), np.int64, len(values)))
 
     @property
     def is_named(self) -> bool:
@@ -90,7 +90,7 @@ class ResultsFile:
                 say(f"{self.path} is of {chosen.sum():,} of the {len(split):,} images, so only those are scored.")
             split, results = split.subset(np.flatnonzero(chosen)), results.on_images(chosen)
         class_ids = self.classes is not None and not self.classes.is_named
-        check_reading(
+        check_conventions(
             self.path, results, split, dataset.categories, image_ids=not self.images.is_named, class_ids=class_ids
         )
         return split, results
@@ -246,7 +246,7 @@ def _by_name(split: Split) -> Callable[[Any], int | None]:
     tails = cache(lambda depth: _unique([path.parts[-depth:] for path in paths()]))
 
     def find(name: Any) -> int | None:
-        given = portable(normalize("NFC", str(name)))
+        given = Path(normalize("NFC", str(portable(str(name)))))
         if given.as_posix() in ours():
             return ours()[given.as_posix()]
         for depth in range(len(given.parts), 0, -1):

@@ -10,7 +10,7 @@ import numpy as np
 from vision.data.dataset import VAL_OR_ONLY, open_annotations, open_dataset
 from vision.data.formats.tree import UNSPLIT, split_named
 from vision.data.records import Dataset, Split
-from vision.data.splits import without_test_images
+from vision.data.splits import is_copied_in, without_test_images
 from vision.errors import UserError, listing
 from vision.structures import Cameras, SplitRecord
 from vision.utils.console import say
@@ -25,6 +25,7 @@ class Selection:
     name: str
     whole: Split  # as the labels have it
     split: Split  # the images of it that are scored
+    open_splits: Callable[..., Dataset] | None = None  # opens other `splits` of the same data
 
     @property
     def is_for_training(self) -> bool:
@@ -65,7 +66,7 @@ def open_split(
         )
     else:
         dataset = open_splits(splits=[split or VAL_OR_ONLY])
-    selection = _select(dataset)
+    selection = replace(_select(dataset), open_splits=open_splits)
     is_allowed = split in (None, UNSPLIT) or split_named(split) == "train" or (held_out and _is_validation(split))
     if selection.name == UNSPLIT and not is_allowed:
         raise UserError(f"{data} is not split, so it has no '{split}' split. Use --split all to score all of it.")
@@ -87,10 +88,11 @@ def unseen(selection: Selection, asked: str | None, record: SplitRecord | None, 
     split, name = selection.split, selection.name
     knowingly = "--split train or --split all" if name == "train" else "--split all"
     if record is None:
-        if selection.is_for_training:
+        if selection.is_for_training or _repeats_training_split(selection):
             raise UserError(
                 f"{model} does not record which images it was trained on, and {selection.dataset.root} has no "
-                f"validation split. Give data that has one, or use {knowingly} to score every image, trained on or not."
+                f"validation split apart from its training images. Give data that has one, or use {knowingly} to score "
+                "every image, trained on or not."
             )
         return selection
     trained = np.isin(split.digests, record.trained)
@@ -106,6 +108,16 @@ def unseen(selection: Selection, asked: str | None, record: SplitRecord | None, 
     if name == "train":  # what training left out for being in the test split too was not held out either
         split, _ = without_test_images(split, selection.dataset)
     return selection.narrowed(split)
+
+
+def _repeats_training_split(selection: Selection) -> bool:
+    if selection.open_splits is None:
+        return False
+    try:
+        (train,) = selection.open_splits(splits=["train"]).splits.values()
+    except UserError:  # scoring needs no training split
+        return False
+    return bool(train.with_objects().any()) and is_copied_in(train, selection.split)
 
 
 def _is_validation(split: str | None) -> bool:

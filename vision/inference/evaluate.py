@@ -122,8 +122,8 @@ def detect_split(
     own, parts = range(world.rank, len(split), world.size), []
 
     def read(index: int) -> Frame:
-        scene = read_frame(split.files(index), model.cameras, split.size(index))
-        return change(scene) if change else scene
+        frame = read_frame(split.files(index), model.cameras, split.size(index))
+        return change(frame) if change else frame
 
     with progress("Evaluating") as update:
         for index, found in zip(own, model.detect(read, own, 0, tile=tile, all_labels=True), strict=True):
@@ -147,14 +147,14 @@ def _changes(model: Model, shift: float, drop: str | None) -> list[Change]:
     if drop not in (None, *CHANNELS):
         raise UserError(f"There is no camera '{drop}' to drop. Use visible or thermal.")
 
-    def changed(direction: tuple[int, int], scene: Frame) -> Frame:
-        pixels = scene.pixels
+    def changed(direction: tuple[int, int], frame: Frame) -> Frame:
+        pixels = frame.pixels
         if shift:
-            move = shift * np.array(direction) * pixels.shape[1::-1] / scene.size
+            move = shift * np.array(direction) * pixels.shape[1::-1] / frame.size
             pixels = moved(pixels, other_camera(str(model.cameras.frame)), placement(1, move))
         if drop:
             pixels[..., CHANNELS[drop]] = 0
-        return replace(scene, pixels=pixels)
+        return replace(frame, pixels=pixels)
 
     directions = _DIRECTIONS if shift else _DIRECTIONS[:1]
     return [partial(changed, direction) for direction in directions]

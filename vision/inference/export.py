@@ -42,13 +42,19 @@ class _Deployed(nn.Module):
 
 
 def export(model: str | Path, out: str | Path, image_size: tuple[int, int] | None = None) -> float:
-    """Write `out`, if it passes the check. Returns its median difference from PyTorch.
+    """Export a model to ONNX. The file is written only if ONNX Runtime gives PyTorch's results with it.
+
+    It takes uint8 `images` [B, H, W, 3], or 4 with thermal last. It gives `boxes` [B, Q, 4] as corners from 0 to 1,
+    `scores` [B, Q], `labels` [B, Q] and `class_scores` [B, Q, classes].
 
     Args:
         model: A model file, its run folder, or a published checkpoint.
         out: The .onnx file. A different one of that name moves to earlier/ beside it.
-        image_size: The file has one input size. For a model that keeps the aspect, it is that for images of this
-            width and height.
+        image_size: The file has one input size. For a model that keeps the aspect, it is that for images of
+            this width and height.
+
+    Returns:
+        The median difference from PyTorch's outputs.
     """
     if Path(out).suffix.lower() != ".onnx":
         raise UserError(f"{out} does not end in .onnx. Give a name such as model.onnx.")
@@ -122,7 +128,8 @@ def _checked(content: bytes, network: nn.Module, images: Tensor) -> float:
         found = list(map(torch.from_numpy, session.run(_OUTPUTS, {"images": images[:count].numpy()})))
         gaps.append(torch.cdist(_by_query(*found), _by_query(*expected)[:count], p=np.inf).amin(-1))
     gap = torch.cat(gaps)
-    if (unlike := 1 - (gap < _TOLERANCE).float().mean()) > _MOST_UNLIKE:
+    unlike = 1 - (gap < _TOLERANCE).float().mean()
+    if unlike > _MOST_UNLIKE:
         raise UserError(
             f"In ONNX Runtime {onnxruntime.__version__}, {unlike:.0%} of the detections differ from PyTorch's, so no "
             "file was written. Upgrade onnxruntime and onnxscript."

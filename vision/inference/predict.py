@@ -25,9 +25,11 @@ from vision.visualization.pictures import picture
 
 
 @dataclass(frozen=True)
-class _Frame:
+class _Item:
+    """A frame, and where it came from."""
+
     source: Source
-    scene: Frame
+    frame: Frame
     index: int = 0  # within a video
 
 
@@ -44,7 +46,7 @@ class Prediction:
     _output: PredictFolder = field(init=False)
     _faults: list[str] = field(default_factory=list)
     _objects: int = 0
-    _scenes: int = 0
+    _frames: int = 0
 
     def run(self, sources: Sequence[Source]) -> None:
         """Files that cannot be read or written are reported after the rest are done. A stop keeps what is finished."""
@@ -61,16 +63,16 @@ class Prediction:
             self._output.commit()
         except BaseException:
             self._output.commit()
-            if self._scenes:
+            if self._frames:
                 say("\n".join([*self._faults, f"Stopped before the end. {self._summary()}"]))
             raise
-        if self._scenes:
+        if self._frames:
             say(self._summary())
         if self._faults:
             raise UserError("\n".join(self._faults))
 
     def _summary(self) -> str:
-        return f"Found {self._objects:,} objects in {self._scenes:,} images and frames. The files are in {self.folder}."
+        return f"Found {self._objects:,} objects in {self._frames:,} images and frames. The files are in {self.folder}."
 
     def _settings(self) -> Row:
         """The model is known by its content, since training again puts another at the same path."""
@@ -82,24 +84,24 @@ class Prediction:
         return {"model_digest": digest.hexdigest(), "threshold": threshold, "tile": self.tile}
 
     def _images(self, sources: Sequence[Source]) -> None:
-        def read(source: Source) -> _Frame | None:
+        def read(source: Source) -> _Item | None:
             try:
-                return _Frame(source, self.model.read(source.path, source.thermal))
+                return _Item(source, self.model.read(source.path, source.thermal))
             except UserError as error:
                 self._faults.append(str(error))
                 return None
 
-        def draw(outcome: tuple[_Frame, Detections]) -> tuple[_Frame, Detections]:
-            frame, found = outcome
+        def draw(outcome: tuple[_Item, Detections]) -> tuple[_Item, Detections]:
+            item, found = outcome
             if self.draw:
-                self._save(picture(frame.scene, found, self.model.cameras.frame), frame.source, "boxes")
+                self._save(picture(item.frame, found, self.model.cameras.frame), item.source, "boxes")
             return outcome
 
         with progress("Predicting") as update:
             readable = filter(None, in_order(read, sources))
-            for done, (frame, found) in enumerate(in_order(draw, self._detect_and_record(readable)), 1):
+            for done, (item, found) in enumerate(in_order(draw, self._detect_and_record(readable)), 1):
                 if self.attention:
-                    self._save_attention(frame, found[self.attention - 1 : self.attention])
+                    self._save_attention(item, found[self.attention - 1 : self.attention])
                 update(done / len(sources), f"{done:,}/{len(sources):,} images")
 
     def _video(self, source: Source) -> None:
@@ -107,10 +109,10 @@ class Prediction:
         if self.model.cameras.use == "both" and not source.thermal:
             say(f"{source.path} has no thermal partner, so the model sees one camera only.")
 
-        def frames() -> Iterator[_Frame]:
+        def items() -> Iterator[_Item]:
             try:
                 for index, pair in enumerate(frame_pairs(video, source.thermal)):
-                    yield _Frame(source, self.model.read(*pair, quietly=True), index)
+                    yield _Item(source, self.model.read(*pair, quietly=True), index)
             except UserError as error:
                 self._faults.append(str(error))
 
@@ -120,47 +122,47 @@ class Prediction:
             closing(VideoWriter(partial, video.rate)) as writer,
             progress(source.path.name) as update,
         ):
-            for frame, found in self._detect_and_record(frames()):
+            for item, found in self._detect_and_record(items()):
                 if drawing:
                     try:
-                        writer.write(np.asarray(picture(frame.scene, found, self.model.cameras.frame)))
+                        writer.write(np.asarray(picture(item.frame, found, self.model.cameras.frame)))
                     except (UserError, OSError):
                         self._faults.append(_unwritable(path, "no video can be made there"))
                         drawing = False
-                done = frame.index + 1
+                done = item.index + 1
                 update(min(done / max(video.frames, 1), 1), f"{done:,}/{video.frames:,} frames")
 
-    def _detect_and_record(self, frames: Iterator[_Frame]) -> Iterator[tuple[_Frame, Detections]]:
-        waiting: deque[_Frame] = deque()
+    def _detect_and_record(self, items: Iterator[_Item]) -> Iterator[tuple[_Item, Detections]]:
+        waiting: deque[_Item] = deque()
 
-        def scenes() -> Iterator[Frame]:
-            for frame in frames:
-                waiting.append(frame)
-                yield frame.scene
+        def frames() -> Iterator[Frame]:
+            for item in items:
+                waiting.append(item)
+                yield item.frame
 
-        for found in self.model.detect(lambda scene: scene, scenes(), self.threshold, tile=self.tile):
-            frame = waiting.popleft()
-            self._output.add(frame.source, frame.index, self._rows(frame, found))
+        for found in self.model.detect(lambda frame: frame, frames(), self.threshold, tile=self.tile):
+            item = waiting.popleft()
+            self._output.add(item.source, item.index, self._rows(item, found))
             self._objects += len(found)
-            self._scenes += 1
-            yield frame, found
+            self._frames += 1
+            yield item, found
 
-    def _rows(self, frame: _Frame, found: Detections) -> list[Row]:
-        where: Row = {"file_name": frame.source.name}
-        if frame.source.is_video:
-            where["frame"] = frame.index
+    def _rows(self, item: _Item, found: Detections) -> list[Row]:
+        where: Row = {"file_name": item.source.name}
+        if item.source.is_video:
+            where["frame"] = item.index
         cameras = self.model.cameras
         if cameras.use == "thermal":  # in whose pixels the boxes are
             where["camera"] = "thermal"
         elif cameras.use == "both":
-            where["camera"] = cameras.frame if frame.source.thermal else "visible"
+            where["camera"] = cameras.frame if item.source.thermal else "visible"
         columns = found.category_ids.tolist(), found.names, found.scores.tolist(), corners_to_xywh(found.boxes).tolist()
         return [
             where | {"category_id": category_id, "name": name, "score": score, "bbox": box}
             for category_id, name, score, box in zip(*columns, strict=True)
         ]
 
-    def _save_attention(self, frame: _Frame, chosen: Detections) -> None:
+    def _save_attention(self, item: _Item, chosen: Detections) -> None:
         from vision.visualization.attention import (  # matplotlib is slow to import
             cls_attention,
             find_vit,
@@ -168,11 +170,11 @@ class Prediction:
         )
 
         if find_vit(self.model):
-            self._save(cls_attention(self.model, frame.scene), frame.source, "cls")
+            self._save(cls_attention(self.model, item.frame), item.source, "cls")
         if chosen:
-            self._save(query_attention(self.model, frame.scene, chosen), frame.source, "attention")
+            self._save(query_attention(self.model, item.frame, chosen), item.source, "attention")
         else:
-            say(f"{frame.source.name} has fewer than {self.attention} detections, so it gets no attention picture.")
+            say(f"{item.source.name} has fewer than {self.attention} detections, so it gets no attention picture.")
 
     def _save(self, image: Image.Image, source: Source, kind: str) -> None:
         path = self._output.picture(source, f"{kind}.jpg")

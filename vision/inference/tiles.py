@@ -18,26 +18,26 @@ _OVERLAP = 0.25  # of a tile's side, at least
 
 
 def detect_in_tiles(
-    detect: Callable[[Iterable[Frame]], Iterable[Detections]], scene: Frame, tile: int, threshold: float = 0
+    detect: Callable[[Iterable[Frame]], Iterable[Detections]], frame: Frame, tile: int, threshold: float = 0
 ) -> Detections:
     """The merged detections of overlapping tiles, and of the whole image for the objects too large for a tile.
 
     Args:
-        detect: Gives every detection in each scene, however weak.
-        scene: The large image.
+        detect: Gives every detection in each frame, however weak.
+        frame: The large image.
         tile: A tile's side, in pixels.
         threshold: The least score to keep. It is applied last, so that it changes no box: the rest of a cut object
             often scores less than its first piece.
     """
     if tile < _LEAST_TILE:
         raise UserError(f"A tile of {tile} pixels is too small. Give its side, {_LEAST_TILE} or more.")
-    width, height = scene.size
+    width, height = frame.size
     spans = product(_spans(height, tile), _spans(width, tile))
     windows = [(left, top, right, bottom) for (top, bottom), (left, right) in spans]
     if len(windows) == 1:
-        (found,) = detect([scene])
+        (found,) = detect([frame])
     else:
-        whole, *parts = detect([scene, *(_cropped(scene, window) for window in windows)])
+        whole, *parts = detect([frame, *(_cropped(frame, window) for window in windows)])
         found = merge(parts, np.array(windows, np.float32), whole, tile)
     return found[found.scores >= threshold]
 
@@ -50,7 +50,7 @@ def _spans(length: int, tile: int) -> list[tuple[int, int]]:
     return [(start, min(start + tile, length)) for start in starts]
 
 
-def _cropped(scene: Frame, window: Window) -> Frame:
-    scale = np.divide(scene.pixels.shape[1::-1], scene.size)  # a pair's pixels have the size of its larger image
+def _cropped(frame: Frame, window: Window) -> Frame:
+    scale = np.divide(frame.pixels.shape[1::-1], frame.size)  # a pair's pixels have the size of its larger image
     left, top, right, bottom = (np.array(window) * np.tile(scale, 2)).round().astype(int)
-    return Frame(scene.pixels[top:bottom, left:right], (window[2] - window[0], window[3] - window[1]))
+    return Frame(frame.pixels[top:bottom, left:right], (window[2] - window[0], window[3] - window[1]))

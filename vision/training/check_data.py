@@ -23,7 +23,18 @@ def check_data(
     config: str | Path = "detr_swin",
     overrides: Mapping[str, Any] | None = None,
 ) -> Dataset:
-    """Print what `data` holds and what may spoil a run of `config`, and draw it. `data` may be a config itself."""
+    """Print what a dataset holds and what may spoil a run on it, and draw it.
+
+    Args:
+        data: The dataset's folder or label file, or a config that names one.
+        out: The folder for labels.jpg and augmented.jpg; by default a new one under runs/.
+        to_coco: A file to write the labels to, as they were understood, in COCO's format.
+        config: The config whose input size, queries and augmentation are checked, unless `data` is one.
+        overrides: Settings by dotted key, such as {"data.size": 640}.
+
+    Returns:
+        The dataset as training would read it.
+    """
     if is_config(existing(data)):
         settings = load_config(data, overrides)
     else:
@@ -42,8 +53,8 @@ def _check(settings: Config, path: str, folder: Path, to_coco: Path | None) -> D
 
     for part in describe(dataset):
         console.print(part)
-    doubts = findings(dataset.splits, dataset.categories, settings.sizing(), settings.queries())
-    for title, lines in (("Repaired or assumed", dataset.notes), ("Worth a look", doubts)):
+    warnings = findings(dataset.splits, dataset.categories, settings.sizing(), settings.queries())
+    for title, lines in (("Repaired or assumed", dataset.notes), ("Worth a look", warnings)):
         say("\n  ".join([f"\n{title}:", *(lines or ["Nothing."])]))
     if to_coco:
         write_coco(dataset, to_coco)

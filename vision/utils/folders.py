@@ -121,9 +121,9 @@ def keep_earlier(folder: Path, names: Iterable[str]) -> Path | None:
 
 
 def is_kept_earlier(path: Path) -> bool:
-    """Whether `keep_earlier` put this file where it is."""
+    """Whether `keep_earlier` put this file or folder where it is."""
     return _EARLIER in path.parts and any(
-        folder.parent.name == _EARLIER and _mark_of(folder).exists() for folder in path.parents
+        folder.parent.name == _EARLIER and _mark_of(folder).exists() for folder in (path, *path.parents)
     )
 
 

@@ -23,14 +23,15 @@ if TYPE_CHECKING:
 
 
 @torch.no_grad()
-def query_attention(model: "Model", scene: Frame, found: Detections) -> Image.Image:
+def query_attention(model: "Model", frame: Frame, found: Detections) -> Image.Image:
     """For the one detection in `found`: the last decoder layer's sampling points, or its attention map."""
     head: Any = model.network.head
     layer = (head.blocks if hasattr(head, "blocks") else head.decoder)[-1].cross_attention
     with _inputs_of(head) as head_calls, _inputs_of(layer) as calls:
-        output = model.run([model.resized(scene)])
-    boxes = to_corners(output.boxes[0]).clamp(0, 1).cpu().numpy() * np.tile(scene.size, 2)
-    query, canvas = int(abs(boxes - found.boxes[0]).sum(1).argmin()), _canvas(model, scene)
+        output = model.run([model.resized(frame)])
+    boxes = to_corners(output.boxes[0]).clamp(0, 1).cpu().numpy() * np.tile(frame.size, 2)
+    query = int(abs(boxes - found.boxes[0]).sum(1).argmin())
+    canvas = _canvas(model, frame)
     with model.hardware.autocast():
         if isinstance(layer, DeformableAttention):
             locations, weights = layer.samples(*calls[0][:2])
@@ -38,18 +39,18 @@ def query_attention(model: "Model", scene: Frame, found: Detections) -> Image.Im
         else:
             shapes = head_calls[0][0].shapes
             levels = layer.probs(*calls[0][:2])[0, :, query].mean(0).split([rows * columns for rows, columns in shapes])
-            canvas = _heated(canvas, [level.view(shape) for level, shape in zip(levels, shapes, strict=True)])
+            canvas = _with_heatmap(canvas, [level.view(shape) for level, shape in zip(levels, shapes, strict=True)])
     return draw(np.asarray(canvas), found)
 
 
 @torch.no_grad()
-def cls_attention(model: "Model", scene: Frame) -> Image.Image:
+def cls_attention(model: "Model", frame: Frame) -> Image.Image:
     """How the CLS token attends to the patches in the last block, averaged over the heads."""
     if not (vit := find_vit(model)):
         raise UserError("Only our ViT has a CLS token, and this model has another backbone.")
     attention: Any = vit.blocks[-1].attention
     with _inputs_of(vit.embedding) as images, _inputs_of(attention) as calls:
-        model.run([model.resized(scene)])
+        model.run([model.resized(frame)])
     tokens, n = calls[0][0], vit.windows
     rows, columns = (side // vit.embedding.patch for side in images[0][0].shape[2:])
     window = -(-rows // n), -(-columns // n)
@@ -57,9 +58,8 @@ def cls_attention(model: "Model", scene: Frame) -> Image.Image:
     with model.hardware.autocast():  # one CLS token for each window, which may see all windows or only its own
         probs = attention.probs(tokens[:, ::length], tokens).mean((1, 2))
     patches = probs.view(-1, n, n, length)[0, ..., len(vit.embedding.prefix) :].unflatten(-1, window)
-    return _heated(
-        _canvas(model, scene, "visible"), [patches.transpose(1, 2).flatten(2).flatten(0, 1)[:rows, :columns]]
-    )
+    heat = patches.transpose(1, 2).flatten(2).flatten(0, 1)  # the windows side by side again
+    return _with_heatmap(_canvas(model, frame, "visible"), [heat[:rows, :columns]])
 
 
 def find_vit(model: "Model") -> ViT | None:
@@ -73,9 +73,9 @@ def _inputs_of(module: nn.Module) -> Iterator[list[tuple[Any, ...]]]:
         yield calls
 
 
-def _canvas(model: "Model", scene: Frame, camera: str | None = None) -> Image.Image:
+def _canvas(model: "Model", frame: Frame, camera: str | None = None) -> Image.Image:
     thermal = model.cameras.use == "both" and (camera or model.cameras.frame) == "thermal"
-    return Image.fromarray(scene.pixels[..., 3] if thermal else scene.pixels[..., :3]).convert("RGB").resize(scene.size)
+    return Image.fromarray(frame.pixels[..., 3] if thermal else frame.pixels[..., :3]).convert("RGB").resize(frame.size)
 
 
 def _plot_points(canvas: Image.Image, locations: Tensor, weights: Tensor) -> None:
@@ -88,7 +88,7 @@ def _plot_points(canvas: Image.Image, locations: Tensor, weights: Tensor) -> Non
             pen.circle(point, max(1, largest * weight**0.5), tuple(map(int, colour)), "black")
 
 
-def _heated(canvas: Image.Image, maps: list[Tensor]) -> Image.Image:
+def _with_heatmap(canvas: Image.Image, maps: list[Tensor]) -> Image.Image:
     resized = (
         Image.fromarray((one.float() * one.numel()).cpu().numpy()).resize(canvas.size, Image.Resampling.BILINEAR)
         for one in maps

@@ -27,10 +27,10 @@ def _font(file: str, size: int) -> ImageFont.FreeTypeFont:
 def _font_file(text: str) -> str | None:
     if text.isascii():
         return _USUAL
-    wanted = set(map(ord, text))
-    if wanted <= _letters(_USUAL):
+    needed = set(map(ord, text))
+    if needed <= _letters(_USUAL):
         return _USUAL
-    return next((file for file in _system_fonts() if wanted <= _letters(file)), None)
+    return next((file for file in _system_fonts() if needed <= _letters(file)), None)
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""What a model found in a scene, as one picture."""
+"""What a model found in a frame, as one picture."""
 
 import cv2
 import numpy as np
@@ -13,26 +13,24 @@ from vision.visualization.drawing import captioned, contact_sheet, draw
 _LARGEST_PANEL = 1024
 
 
-def picture(scene: Frame, found: Detections, reference: str | None) -> Image.Image:
+def picture(frame: Frame, found: Detections, reference: str | None) -> Image.Image:
     """The image with its boxes. For a pair: both images, and their overlay before and after alignment."""
-    if scene.pixels.shape[2] == 3:
-        return draw(scene.pixels, found)
-    if scene.other_size is None:
-        return draw(scene.pixels[..., :3] | scene.pixels[..., 3:], found)  # the missing camera is black
+    if frame.pixels.shape[2] == 3:
+        return draw(frame.pixels, found)
+    if frame.other_size is None:
+        return draw(frame.pixels[..., :3] | frame.pixels[..., 3:], found)  # the missing camera is black
 
-    shrink, own, other = min(1, _LARGEST_PANEL / max(scene.size)), str(reference), other_camera(str(reference))
-    size = round(scene.size[0] * shrink), round(scene.size[1] * shrink)
-    pixels, to_panel = resize(scene.pixels, *size), np.diag([*np.divide(size, scene.size), 1])
+    own, other = str(reference), other_camera(str(reference))
+    shrink = min(1, _LARGEST_PANEL / max(frame.size))
+    size = round(frame.size[0] * shrink), round(frame.size[1] * shrink)
+    pixels, to_panel = resize(frame.pixels, *size), np.diag([*np.divide(size, frame.size), 1])
     views = {camera: np.ascontiguousarray(pixels[..., channels]) for camera, channels in CHANNELS.items()}
     warps = {own: np.eye(3), other: np.eye(3)}  # from the reference's panel to each camera's
     if found.warp is not None:
-        warps[other] = (
-            np.diag([*np.divide(size, scene.other_size), 1])
-            @ np.vstack([found.warp, [0, 0, 1]])
-            @ np.linalg.inv(to_panel)
-        )
+        other_to_panel = np.diag([*np.divide(size, frame.other_size), 1])
+        warps[other] = other_to_panel @ np.vstack([found.warp, [0, 0, 1]]) @ np.linalg.inv(to_panel)
 
-    panels = [captioned(draw(_rgb(views[one]), _carried(found, warps[one] @ to_panel)), one) for one in CHANNELS]
+    panels = [captioned(draw(_rgb(views[one]), _warped(found, warps[one] @ to_panel)), one) for one in CHANNELS]
     panels.append(captioned(_overlay(**views), "before alignment"))
     if found.warp is not None:
         views[other] = resampled(views[other], warps[other], size, cv2.BORDER_CONSTANT)
@@ -50,6 +48,6 @@ def _overlay(visible: np.ndarray, thermal: np.ndarray) -> Image.Image:
     return Image.fromarray(np.dstack([heat, grey, heat]))
 
 
-def _carried(found: Detections, warp: np.ndarray) -> Detections:
+def _warped(found: Detections, warp: np.ndarray) -> Detections:
     corners = found.boxes[:, [[0, 1], [2, 1], [0, 3], [2, 3]]] @ warp[:2, :2].T + warp[:2, 2]
     return Detections(np.hstack([corners.min(1), corners.max(1)]), found.scores, found.category_ids, found.names)

@@ -1,1 +1,1 @@
-"""Label formats. Each reader's `find` takes a `Tree` and returns a `Reading`, or None if the labels are not its own."""
+"""Label formats. Each reader's `find` takes a `Tree`, and returns a `DatasetSource` if the labels are its own."""

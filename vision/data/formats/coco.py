@@ -98,9 +98,9 @@ def _mentions(path: Path, key: str, encoding: str) -> bool:
     """Decided without parsing, because the file may be huge and its split not wanted."""
     if not within_limit(path).stat().st_size:
         return False
-    wanted = f'"{key}"'.encode(encoding).removeprefix("".encode(encoding))  # less any byte order mark
+    quoted = f'"{key}"'.encode(encoding).removeprefix("".encode(encoding))  # less any byte order mark
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return content.find(wanted) >= 0
+        return content.find(quoted) >= 0
 
 
 def _without_mask(record: Record) -> Record:
@@ -144,7 +144,8 @@ def read_labels(path: Path, encoding: str = "utf-8", images_only: bool = False) 
             raise ValueError(f"no category has the id {category}")
         crowd, ignore = record.get("iscrowd"), record.get("ignore")
         ignored = bool((crowd and number(crowd)) or (ignore and number(ignore)))
-        occluded = type(occlusion := record.get("occlusion")) is int and kaist.is_heavy(occlusion)
+        occlusion = record.get("occlusion")
+        occluded = type(occlusion) is int and kaist.is_heavy(occlusion)
         difficult = ignored and record.get("difficult") in (1, "1")
         box = Box(names[category], _corners(record), ignored, number(record.get("area") or 0), occluded, difficult)
         entries[image].boxes.append(box)
@@ -239,4 +240,6 @@ def _headings(content: Record) -> set[int | str]:
         if (category.get("supercategory") == "none" and str(category["name"]) in parents - {"none"})
         or category["name"] in ("_background_", "__background__", "__ignore__")
     }
-    return headings and headings - {loose_id(annotation["category_id"]) for annotation in content["annotations"]}
+    if not headings:  # spares a pass over the annotations
+        return headings
+    return headings - {loose_id(annotation["category_id"]) for annotation in content["annotations"]}

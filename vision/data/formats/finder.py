@@ -17,7 +17,7 @@ from vision.errors import UserError
 _SAMPLE = 100  # names that are tried to tell whether the dataset is a copy
 
 
-class _Doubt(NamedTuple):
+class _Penalty(NamedTuple):
     """Reasons not to take a file, the gravest first."""
 
     companion: bool
@@ -28,6 +28,10 @@ class _Doubt(NamedTuple):
     not_beside: bool
     unusual_folder: bool
     other_spelling: bool
+
+    @property
+    def grave(self) -> tuple[bool, bool]:
+        return self.companion, self.other_split
 
 
 class Finder:
@@ -48,10 +52,12 @@ class Finder:
         home = source if source.is_dir() else source.parent
         matches = [self._match(name, source, home, split) for name in self._in_this_copy(names, home)]
         if split == "test" and any(file is None for file, _ in matches):  # it may never have been downloaded
-            matches = [(None, None) if doubt and doubt.other_split else (file, doubt) for file, doubt in matches]
+            matches = [
+                (None, None) if penalty and penalty.other_split else (file, penalty) for file, penalty in matches
+            ]
         # An image that is missing must not be replaced by its thermal twin, or by a namesake in another split.
-        least = min((doubt[:2] for _, doubt in matches if doubt), default=None)
-        return [file if not doubt or doubt[:2] == least else None for file, doubt in matches]
+        least = min((penalty.grave for _, penalty in matches if penalty), default=None)
+        return [file if not penalty or penalty.grave == least else None for file, penalty in matches]
 
     def _in_this_copy(self, names: Sequence[Path], home: Path) -> Sequence[Path]:
         """In a copy of a dataset, absolute paths still lead to the original. They are moved to the copy."""
@@ -64,8 +70,9 @@ class Finder:
                 return [root / name.relative_to(original) if name.is_relative_to(original) else name for name in names]
         return names
 
-    def _match(self, name: Path, source: Path, home: Path, split: str | None) -> tuple[Path | None, _Doubt | None]:
-        is_outside = shared_depth(home.parts, root := self._tree.root.parts) < len(root)
+    def _match(self, name: Path, source: Path, home: Path, split: str | None) -> tuple[Path | None, _Penalty | None]:
+        root = self._tree.root.parts
+        is_outside = shared_depth(home.parts, root) < len(root)
         if (name.is_absolute() or ".." in name.parts or is_outside) and os.path.isfile(home / name):  # noqa: PTH113 (never raises)
             return Path(os.path.normpath(home / name)), None
         keys = (self._key(spelling.parts) for spelling in _spellings(name))
@@ -74,22 +81,21 @@ class Finder:
         if tail is None or (len(tail) == 1 and name.parent.name.lower() in self._folders):
             return None, None
         near = self._tree.parts(home)
-        doubts = []
+        candidates = []
         for file in self._by_tail[tail]:
-            companion, other_split, *lesser = _judge(self._tree.parts(file)[: -len(tail)], near, split)
-            doubts.append(
-                (_Doubt._make([companion, other_split, is_unread_image(file), *lesser, file.name != name.name]), file)
-            )
-        (doubt, best), *rivals = sorted(doubts)
-        if split == "test" and doubt.other_split and split_mentioned([*near, *name.parent.parts]) == "test":
+            penalty = _folder_penalty(self._tree.parts(file)[: -len(tail)], near, split)
+            penalty = penalty._replace(unread_kind=is_unread_image(file), other_spelling=file.name != name.name)
+            candidates.append((penalty, file))
+        (penalty, best), *others = sorted(candidates)
+        if split == "test" and penalty.other_split and split_mentioned([*near, *name.parent.parts]) == "test":
             return None, None  # the label places it among the test images, and those are not here
-        rivals = [rival for rival in rivals if rival[0] == doubt and rival[1] not in self._tree.pairing.twins(best)]
-        if rivals:
-            raise UserError(
-                f"{source}: '{name.name}' could be {best} or {rivals[0][1]}. "
-                "Move one of them out of the dataset, or give the image's folder with its name."
-            )
-        return best, doubt
+        for other_penalty, other in others:
+            if other_penalty == penalty and other not in self._tree.pairing.twins(best):
+                raise UserError(
+                    f"{source}: '{name.name}' could be {best} or {other}. "
+                    "Move one of them out of the dataset, or give the image's folder with its name."
+                )
+        return best, penalty
 
     def _key(self, parts: tuple[str, ...]) -> tuple[str, ...]:
         if self._any_suffix and parts:
@@ -100,21 +106,22 @@ class Finder:
 def _spellings(name: Path) -> Iterator[Path]:
     """Label Studio writes URLs, and puts eight hex digits before the name of an upload."""
     yield name
-    yield (name := portable(unquote(name.as_posix()).rpartition("?d=")[2].partition("?")[0]))
+    name = portable(unquote(name.as_posix()).rpartition("?d=")[2].partition("?")[0])
+    yield name
     yield name.parent / re.sub("^[0-9a-f]{8}(-|__)", "", name.name)
 
 
 @cache
-def _judge(
-    folders: tuple[str, ...], near: tuple[str, ...], split: str | None
-) -> tuple[bool, bool, bool, int, bool, bool]:
-    """The doubts about those of a file's folders that the label does not spell out."""
+def _folder_penalty(folders: tuple[str, ...], near: tuple[str, ...], split: str | None) -> _Penalty:
+    """For those of a file's folders that the label does not spell out."""
     its_split = split_mentioned(folders)
-    return (
-        is_companion(folders),
-        bool(split and its_split) and its_split != split,
-        its_split != split,
-        len(near) - shared_depth(folders, near),
-        folders != near,
-        IMAGE_FOLDERS.isdisjoint(folder.lower() for folder in folders),
+    return _Penalty(
+        companion=is_companion(folders),
+        other_split=bool(split and its_split) and its_split != split,
+        unread_kind=False,
+        no_split=its_split != split,
+        distance=len(near) - shared_depth(folders, near),
+        not_beside=folders != near,
+        unusual_folder=IMAGE_FOLDERS.isdisjoint(folder.lower() for folder in folders),
+        other_spelling=False,
     )

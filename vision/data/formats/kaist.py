@@ -19,7 +19,7 @@ _FIRST_TEST_SET, _TEST_EVERY = 6, 20
 _DAY_SETS = (0, 1, 2, 6, 7, 8)
 _HEAVY_OCCLUSION = 2
 
-Frame = tuple[int, int, int]  # set, video, image
+FrameId = tuple[int, int, int]  # set, video, image
 
 
 def find(tree: Tree) -> DatasetSource | None:
@@ -59,8 +59,8 @@ def _is_bbgt(path: Path, encoding: str) -> bool:
     return _HEADER in read_start(path, encoding)[:20]
 
 
-def _by_frame(files: list[Path], preferred: str) -> dict[Frame, Path]:
-    found: dict[Frame, dict[str, Path]] = defaultdict(dict)
+def _by_frame(files: list[Path], preferred: str) -> dict[FrameId, Path]:
+    found: dict[FrameId, dict[str, Path]] = defaultdict(dict)
     for file in files:
         if match := _FRAME.search(file.as_posix()):
             cameras = found[int(match[1]), int(match[2]), int(match[4])]

@@ -42,7 +42,7 @@ class Entry(NamedTuple):
 
 @dataclass
 class RawSplit:
-    """One split."""
+    """One split, as its label files state it."""
 
     categories: list[Category]
     entries: list[Entry]
@@ -56,7 +56,7 @@ class DatasetSource:
     """One way to understand a folder. A split is read only when it is called."""
 
     format: str
-    origin: Path  # the path that selects this reading when several are possible
+    origin: Path  # the path that selects this source when several are possible
     splits: dict[str, Callable[[], RawSplit]]
     notes: list[str] = field(default_factory=list)
     list_test: Callable[[], list[Entry]] | None = None  # the test split's images, where its labels need not be read

@@ -14,6 +14,7 @@ from vision.structures import Cameras, Layout
 from vision.utils.folders import existing
 from vision.utils.limits import read_text
 
+# A new format is a module with `SUFFIXES` and `find(tree)`, and an entry here.
 READERS: dict[str, ModuleType] = {"coco": coco, "voc": voc, "yolo": yolo, "kaist": kaist}
 
 _EXPECTED = (
@@ -24,20 +25,23 @@ _EXPECTED = (
 
 def recognise(path: Path, cameras: Cameras, layout: Layout) -> tuple[Tree, DatasetSource]:
     _check_encoding(layout.encoding)
+    if layout.format not in (None, *READERS):
+        raise UserError(f"data.format is '{layout.format}', which is not read. Choose from: {listing(READERS)}.")
     if path.is_file() and not any(path.suffix.lower() in reader.SUFFIXES for reader in READERS.values()):
         foreign = foreign_labels(path, layout.encoding)
         raise UserError(foreign or f"{path} is not a label file; if it is an archive, unpack it. {_EXPECTED}")
     tree = Tree.around(path, cameras, layout)
     if not layout.splits:
-        return tree, _reading(tree, layout.format)
-    places = {split: [existing(tree.root / place) for place in both] for split, both in layout.splits.items()}
-    readings = {}
-    for split, (labels, images) in places.items():
-        elsewhere = [folder for _, folder in places.values() if folder != images]
-        readings[split] = _reading(tree.spelt_out(labels, images, elsewhere), layout.format)
-    formats = listing(dict.fromkeys(reading.format for reading in readings.values()))
-    notes = [note for reading in readings.values() for note in reading.notes]
-    return tree, DatasetSource(formats, path, {split: partial(_whole, one) for split, one in readings.items()}, notes)
+        return tree, _find_source(tree, layout.format)
+    paths = {split: [existing(tree.root / name) for name in both] for split, both in layout.splits.items()}
+    sources = {}
+    for split, (labels, images) in paths.items():
+        elsewhere = [folder for _, folder in paths.values() if folder != images]
+        sources[split] = _find_source(tree.spelt_out(labels, images, elsewhere), layout.format)
+    formats = listing(dict.fromkeys(source.format for source in sources.values()))
+    notes = [note for source in sources.values() for note in source.notes]
+    readers = {split: partial(_read_all, source) for split, source in sources.items()}
+    return tree, DatasetSource(formats, path, readers, notes)
 
 
 def _check_encoding(encoding: str) -> None:
@@ -50,16 +54,16 @@ def _check_encoding(encoding: str) -> None:
         ) from None
 
 
-def _reading(tree: Tree, format: str | None) -> DatasetSource:
+def _find_source(tree: Tree, format: str | None) -> DatasetSource:
     readers = [READERS[format]] if format else list(READERS.values())
     readers = [reader for reader in readers if tree.given.is_dir() or tree.given.suffix.lower() in reader.SUFFIXES]
-    readings = [reading for reader in readers if (reading := reader.find(tree))]
-    if len(readings) > 1:
-        choices = " or as ".join(f"{reading.format} ({reading.origin})" for reading in readings)
+    sources = [source for reader in readers if (source := reader.find(tree))]
+    if len(sources) > 1:
+        choices = " or as ".join(f"{source.format} ({source.origin})" for source in sources)
         raise UserError(f"{tree.given} can be read as {choices}. Give the file that you mean, or set data.format.")
-    if not readings:
+    if not sources:
         _refuse(tree, readers, format)
-    return readings[0]
+    return sources[0]
 
 
 def _refuse(tree: Tree, readers: list[ModuleType], format: str | None) -> NoReturn:
@@ -78,9 +82,9 @@ def _refuse(tree: Tree, readers: list[ModuleType], format: str | None) -> NoRetu
     raise UserError(f"No {format + ' ' if format else ''}labels were found in {tree.given}. {_EXPECTED}")
 
 
-def _whole(reading: DatasetSource) -> RawSplit:
+def _read_all(source: DatasetSource) -> RawSplit:
     """All that was read, whichever splits its names suggest."""
-    first, *others = (read() for read in reading.splits.values())
+    first, *others = (read() for read in source.splits.values())
     for raw in others:
         first.categories += raw.categories
         first.entries += raw.entries

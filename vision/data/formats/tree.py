@@ -5,13 +5,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 from pathlib import Path
 
 from vision.data.images import is_drawn_output, is_image_file, is_unread_image
 from vision.data.pairs import Pairing
 from vision.errors import UserError
 from vision.structures import Cameras, Layout
-from vision.utils.folders import LABEL_FOLDERS
+from vision.utils.folders import LABEL_FOLDERS, is_kept_earlier
 from vision.utils.limits import read_text
 
 UNSPLIT = "all"
@@ -54,7 +55,12 @@ def is_name_list(file: Path) -> bool:
 
 def portable(written: str) -> Path:
     """A path as any system may have written it."""
-    return Path(written.strip().replace("\\", "/"))
+    name = written.strip().replace("\\", "/")
+    try:
+        os.fsencode(name)
+    except UnicodeEncodeError:  # as under an ASCII locale, where Python lists such a file by its escaped bytes
+        name = os.fsdecode(name.encode(errors="surrogatepass"))
+    return Path(name)
 
 
 def read_lines(path: Path, encoding: str) -> list[str]:
@@ -67,7 +73,11 @@ def is_any_image(file: Path) -> bool:
 
 
 def shared_depth(a: tuple[str, ...], b: tuple[str, ...]) -> int:
-    return next((depth for depth, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+    """The number of leading parts that two paths have in common."""
+    for depth, (one, other) in enumerate(zip(a, b, strict=False)):
+        if one != other:
+            return depth
+    return min(len(a), len(b))
 
 
 def by_folder(files: Iterable[Path]) -> dict[Path, list[Path]]:
@@ -93,11 +103,20 @@ def walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Pat
             yield folder / name
 
 
-def _sorted_out(folder: Path) -> tuple[list[Path], list[Path]]:
-    """Its images, and its other files."""
+def dataset_files(folder: Path) -> Iterator[Path]:
+    """`walk`, less the outputs that a command has moved aside, unless `folder` itself is among those."""
+    if is_kept_earlier(folder):
+        return walk(folder)
+    return filterfalse(is_kept_earlier, walk(folder))
+
+
+def _images_and_others(folder: Path) -> tuple[list[Path], list[Path]]:
     images, others = list[Path](), list[Path]()
-    for file in walk(folder):
-        (images if is_any_image(file) else others).append(file)
+    for file in dataset_files(folder):
+        if is_any_image(file):
+            images.append(file)
+        else:
+            others.append(file)
     return images, others
 
 
@@ -122,11 +141,11 @@ class Tree:
     def around(cls, given: Path, cameras: Cameras, layout: Layout) -> "Tree":
         folder = given if given.is_dir() else given.parent
         pairing = Pairing(cameras.pairing)
-        tree = cls(given, folder, *_sorted_out(folder), pairing, cameras.frame, layout.classes, layout.encoding)
+        tree = cls(given, folder, *_images_and_others(folder), pairing, cameras.frame, layout.classes, layout.encoding)
         own_images = any(not image.parent.name.startswith(("panoptic_", "stuff_")) for image in tree.photos())
         for above in (folder, folder.parent):  # from annotations/ or labels/train/, the images lie further up
             if not own_images and above.name.lower() in LABEL_FOLDERS:
-                images, others = _sorted_out(above.parent)
+                images, others = _images_and_others(above.parent)
                 return replace(tree, root=above.parent, images=images, others=others)
         return tree
 
@@ -135,11 +154,11 @@ class Tree:
 
         One folder of labels may also serve the images `elsewhere`.
         """
-        own = _sorted_out(images)[0]
-        foreign = {image.stem for folder in elsewhere for image in _sorted_out(folder)[0]}
+        own = _images_and_others(images)[0]
+        foreign = {image.stem for folder in elsewhere for image in _images_and_others(folder)[0]}
         foreign -= {image.stem for image in own}
         names = [file for file in self.others if is_name_list(file) or file.name in ("data.yaml", "dataset.yaml")]
-        others = list(dict.fromkeys([*names, *(_sorted_out(labels)[1] if labels.is_dir() else [labels])]))
+        others = list(dict.fromkeys([*names, *(_images_and_others(labels)[1] if labels.is_dir() else [labels])]))
         others = [file for file in others if file.stem not in foreign or file == labels]
         return replace(self, given=labels, images=own, others=others, image_folder=images)
 

@@ -194,7 +194,8 @@ def _by_folder_name(tree: Tree, entries: dict[Path, Entry]) -> dict[str, list[En
     # labelImg writes no file for an image without boxes.
     labelled = {entry.image.with_suffix("") for entry in entries.values()}
     for image in tree.images:
-        scene = (file.with_suffix("") for file in (image, *tree.pairing.twins(image)))
-        if len(owner := owners[image.parent]) == 1 and labelled.isdisjoint(scene):
-            splits[min(owner)].append(Entry(image, image.parent, [], labelled=False))
+        pair = (file.with_suffix("") for file in (image, *tree.pairing.twins(image)))
+        if len(owners[image.parent]) == 1 and labelled.isdisjoint(pair):
+            (split,) = owners[image.parent]
+            splits[split].append(Entry(image, image.parent, [], labelled=False))
     return splits

@@ -13,13 +13,13 @@ from vision.data.formats.tree import (
     UNSPLIT,
     Tree,
     by_folder,
+    dataset_files,
     is_any_image,
     is_companion,
     is_name_list,
     portable,
     read_lines,
     split_mentioned,
-    walk,
 )
 from vision.data.images import is_drawn_output, is_image_file
 from vision.errors import UserError, listing
@@ -38,14 +38,20 @@ def find(tree: Tree) -> DatasetSource | None:
     label = next((file for file in tree.labels(".txt") if _holds_boxes(file, tree.encoding)), None)
     if not label and tree.given.is_dir() and (tree.labels(".json", ".xml") or tree.given != tree.root):
         return None  # a data.yaml or classes.txt often stays behind beside labels of another format
-    source = layout.find_settings(tree)
-    origin = source or label or next(filter(is_name_list, tree.others), None)
-    return _Reader(tree, source).reading(origin) if origin else None
+    settings_file = layout.find_settings(tree)
+    origin = settings_file or label or next(filter(is_name_list, tree.others), None)
+    return _Reader(tree, settings_file).dataset_source(origin) if origin else None
 
 
 def _holds_boxes(path: Path, encoding: str) -> bool:
     """Tells label files from READMEs, class names and image lists."""
     return not is_name_list(path) and bool(_LABEL_LINE.match(_first_line(path, encoding)))
+
+
+def _has_keypoints(values: list[float]) -> bool:
+    """A box, and then x, y and a visibility of 0, 1 or 2 for each point."""
+    visibilities = set(values[6::3])
+    return len(values) % 3 == 1 and 2 in visibilities and visibilities <= {0, 1, 2}
 
 
 def _first_line(path: Path, encoding: str) -> str:
@@ -54,32 +60,32 @@ def _first_line(path: Path, encoding: str) -> str:
 
 
 class _Reader:
-    def __init__(self, tree: Tree, source: Path | None) -> None:
-        self.tree, self.source = tree, source
-        self.settings = layout.read_settings(source, tree.encoding) if source else {}
-        self.names = layout.class_names(tree, self.settings, source)
-        self.declared = {} if tree.image_folder else layout.declared_splits(self.settings, source)
+    def __init__(self, tree: Tree, settings_file: Path | None) -> None:
+        self.tree, self.settings_file = tree, settings_file
+        self.settings = layout.read_settings(settings_file, tree.encoding) if settings_file else {}
+        self.names = layout.class_names(tree, self.settings, settings_file)
+        self.declared = {} if tree.image_folder else layout.declared_splits(self.settings, settings_file)
         self.image_folders = list(by_folder(tree.images))
         self.label_files: dict[Path, dict[str, Path]] = {}  # image folder -> image stem -> label file
-        self.outlined: list[str] = []  # the file of each line that was a polygon
+        self.polygon_files: list[str] = []  # the file of each line that was a polygon
         self.raw_folders: set[Path] = set()  # of labels in another format, beside their conversion
 
-    def reading(self, origin: Path) -> DatasetSource:
-        reading = DatasetSource("YOLO", origin, {})
-        if self.source and self.declared:
-            for split, places in self.declared.items():
-                found = {place: layout.locate(place, self.settings, self.source) for place in places}
-                reading.notes += self._originals(found, self.source)
+    def dataset_source(self, origin: Path) -> DatasetSource:
+        source = DatasetSource("YOLO", origin, {})
+        if self.settings_file and self.declared:
+            for split, locations in self.declared.items():
+                found = {location: layout.locate(location, self.settings, self.settings_file) for location in locations}
+                source.notes += self._originals(found, self.settings_file)
                 # Exports list all three splits, whether they have them or not.
                 is_optional = split == "test" or (split != "train" and split not in self.text_splits)
                 if is_optional and not any(found.values()):
-                    reading.notes.append(f"{self.source.name} lists a '{split}' split that is not there.")
+                    source.notes.append(f"{self.settings_file.name} lists a '{split}' split that is not there.")
                 else:
-                    reading.splits[split] = partial(self._read_declared, split, self.source)
-            reading.list_test = partial(self._declared, "test", self.source, skip_absent=True)
+                    source.splits[split] = partial(self._read_declared, split, self.settings_file)
+            source.list_test = partial(self._declared, "test", self.settings_file, skip_absent=True)
         elif lists := self.tree.top_lists(origin):
-            reading.splits = {split: partial(self._read_lists, split, files) for split, files in lists.items()}
-            reading.list_test = partial(self._listed, "test", lists.get("test", []))
+            source.splits = {split: partial(self._read_lists, split, files) for split, files in lists.items()}
+            source.list_test = partial(self._listed, "test", lists.get("test", []))
         else:
             splits: dict[str, list[Path]] = defaultdict(list)
             unlabelled = []
@@ -88,22 +94,24 @@ class _Reader:
                     splits[split_mentioned(self.tree.parts(folder)) or UNSPLIT] += images
                 elif not self.tree.pairing.twins(images[0]) and not all(map(is_drawn_output, images)):
                     unlabelled.append(folder)
-            reading.notes += tally("Folders of images left out for lack of label files", unlabelled)
-            reading.splits = {
+            source.notes += tally("Folders of images left out for lack of label files", unlabelled)
+            source.splits = {
                 split: partial(self._read_folders, split, images) for split, images in (splits or {UNSPLIT: []}).items()
             }
-            reading.list_test = lambda: [Entry(image, image.parent, []) for image in splits.get("test", [])]
+            source.list_test = lambda: [Entry(image, image.parent, []) for image in splits.get("test", [])]
         if not self.names:
-            reading.notes.append("No data.yaml or classes.txt names the classes, so their numbers serve as names.")
-        return reading
+            source.notes.append("No data.yaml or classes.txt names the classes, so their numbers serve as names.")
+        return source
 
-    def _originals(self, found: dict[str, Path | None], source: Path) -> list[str]:
-        """A note for each place that is read from this copy of the dataset, though the one written exists too."""
+    def _originals(self, found: dict[str, Path | None], settings_file: Path) -> list[str]:
+        """A note for each path that is read from this copy of the dataset, though the one written exists too."""
         notes = []
-        for written, place in found.items():
-            original = layout.as_written(written, self.settings, source)
-            if place and original.exists() and not original.samefile(place):
-                notes.append(f"{source.name} points to {original}, but its copy {place} lies beside it and is read.")
+        for written, location in found.items():
+            original = layout.as_written(written, self.settings, settings_file)
+            if location and original.exists() and not original.samefile(location):
+                notes.append(
+                    f"{settings_file.name} points to {original}, but its copy {location} lies beside it and is read."
+                )
         return notes
 
     @cached_property
@@ -135,48 +143,49 @@ class _Reader:
             images = [file for file in folder.iterdir() if is_any_image(file)]
             # Our own labels.jpg is not labelled by the class names in labels.txt.
             stems = {file.stem.lower() for file in images if not (file.stem == "labels" and is_drawn_output(file))}
-            found = {
-                place: files
-                for place in layout.label_folders(folder, self.tree)
-                if (files := [f for f in place.iterdir() if f.suffix.lower() == ".txt" and f.stem.lower() in stems])
-            }
+            found = {}
+            for location in layout.label_folders(folder, self.tree):
+                texts = [file for file in location.iterdir() if file.suffix.lower() == ".txt"]
+                if files := [file for file in texts if file.stem.lower() in stems]:
+                    found[location] = files
             if len(found) > 1:
                 found = self._without_raw(found)
             if len(found) > 1:
                 raise UserError(f"The labels of {folder} could be in {' or '.join(map(str, found))}. Keep one set.")
             files = next(iter(found.values()), [])
-            self.label_files[folder] = {f.stem.lower(): f for f in files} | {f.stem: f for f in files}
+            self.label_files[folder] = {file.stem.lower(): file for file in files} | {file.stem: file for file in files}
         return self.label_files[folder]
 
     def _without_raw(self, found: dict[Path, list[Path]]) -> dict[Path, list[Path]]:
         """Converters leave the labels that they started from beside those that they wrote."""
         converted, raw = [], []
-        for place, files in found.items():
+        for location, files in found.items():
             lines = [line for file in files[:_SAMPLE] if (line := _first_line(file, self.tree.encoding))]
             if any(map(_LINE_OF_FRACTIONS.match, lines)):
-                converted.append(place)
+                converted.append(location)
             elif lines:
-                raw.append(place)
+                raw.append(location)
         if not converted:
             return found
         self.raw_folders.update(raw)
-        return {place: files for place, files in found.items() if place not in raw}
+        return {location: files for location, files in found.items() if location not in raw}
 
-    def _declared(self, split: str, source: Path, skip_absent: bool = False) -> list[Entry]:
+    def _declared(self, split: str, settings_file: Path, skip_absent: bool = False) -> list[Entry]:
         entries = []
         for written in self.declared.get(split, []):
-            place = layout.locate(written, self.settings, source)
-            if place is None:
+            location = layout.locate(written, self.settings, settings_file)
+            if location is None:
                 if not skip_absent:
-                    raise UserError(f"{source}: the {split} path '{written}' does not exist. Correct it there.")
-            elif place.is_dir():
-                entries += [Entry(image, source, []) for image in self._colour([*filter(is_any_image, walk(place))])]
+                    raise UserError(f"{settings_file}: the {split} path '{written}' does not exist. Correct it there.")
+            elif location.is_dir():
+                images = [file for file in dataset_files(location) if is_any_image(file)]
+                entries += [Entry(image, settings_file, []) for image in self._colour(images)]
             else:
-                entries += self._listed(split, [place])
+                entries += self._listed(split, [location])
         return entries
 
-    def _read_declared(self, split: str, source: Path) -> RawSplit:
-        return self._read(split, self._declared(split, source))
+    def _read_declared(self, split: str, settings_file: Path) -> RawSplit:
+        return self._read(split, self._declared(split, settings_file))
 
     def _read_lists(self, split: str, files: list[Path]) -> RawSplit:
         return self._read(split, self._listed(split, files))
@@ -193,7 +202,7 @@ class _Reader:
         return entries
 
     def _read(self, split: str, entries: list[Entry]) -> RawSplit:
-        self.outlined = []
+        self.polygon_files = []
         if not all(is_image_file(entry.image) for entry in entries):  # a raw file beside its JPEG is the same photo
             readable = {entry.image.with_suffix("") for entry in entries if entry.found and is_image_file(entry.image)}
             entries = [
@@ -202,10 +211,11 @@ class _Reader:
                 if not entry.found or is_image_file(entry.image) or entry.image.with_suffix("") not in readable
             ]
         labelled: dict[Path, list[Entry]] = defaultdict(list)  # one image for each file, or a pair
-        bare, twins = [], self.tree.pairing.twins
+        unlabelled, twins = [], self.tree.pairing.twins
         for entry in entries:
-            if not (file := entry.found and self._label_file(entry.image)):
-                bare.append(entry.image)
+            file = self._label_file(entry.image) if entry.found else None
+            if file is None:
+                unlabelled.append(entry.image)
             elif labelled[file] and (first := labelled[file][0].image) not in twins(entry.image):
                 raise UserError(
                     f"{file} could label {first} or {entry.image}. Rename one or, if they are a pair, set data.pairing."
@@ -219,31 +229,31 @@ class _Reader:
         for owners, boxes in zip(labelled.values(), read_each(self._read_file, labelled), strict=True):
             for entry in owners:
                 entry.boxes.extend(boxes)
-        without = set(bare)
+        without = set(unlabelled)
         entries = [entry._replace(labelled=False) if entry.image in without else entry for entry in entries]
-        entries += [Entry(file, file, [], found=False) for file in self._lost(orphans, folders, bare)]
+        entries += [Entry(file, file, [], found=False) for file in self._lost(orphans, folders, unlabelled)]
         notes = tally("Label files left out as they match no image", orphans)
         notes += tally("Folders of labels left out as they are not in YOLO's format", sorted(self.raw_folders))
         covered = {entry.image for owners in labelled.values() for entry in owners}
         absent = {entry.image for entry in entries if not entry.found}
-        backgrounds = [image for image in bare if image not in absent and covered.isdisjoint(twins(image))]
+        backgrounds = [image for image in unlabelled if image not in absent and covered.isdisjoint(twins(image))]
         backgrounds = [image for image in backgrounds if is_image_file(image) and not is_drawn_output(image)]
         notes += tally(f"Images in '{split}' with no label file", [image.name for image in backgrounds])
-        notes += tally(f"Polygons or rotated boxes in '{split}' replaced by the box around them", self.outlined)
+        notes += tally(f"Polygons or rotated boxes in '{split}' replaced by the box around them", self.polygon_files)
         names = self.names or {int(box.name): box.name for entry in entries for box in entry.boxes}
         return RawSplit([Category(index, name) for index, name in names.items()], entries, notes, fractional=True)
 
     def _no_labels(self, split: str, orphans: list[Path]) -> str:
-        cause = f"{self.source or self.tree.root}: the '{split}' split has no image with a label file."
+        cause = f"{self.settings_file or self.tree.root}: the '{split}' split has no image with a label file."
         if foreign := any_foreign_labels(self.tree):
             return f"{cause} {foreign}"
         remedy = "The labels of images/a.jpg belong in labels/a.txt, or in a.txt beside it."
         return f"{cause} {remedy} These match no image: {listing(orphans, 3)}." if orphans else f"{cause} {remedy}"
 
-    def _lost(self, orphans: list[Path], folders: set[Path], bare: list[Path]) -> list[Path]:
+    def _lost(self, orphans: list[Path], folders: set[Path], unlabelled: list[Path]) -> list[Path]:
         """Those orphans among the labels in use that are more than leftovers, which public datasets have too."""
         near = [file for file in orphans if not folders.isdisjoint(file.parents)]
-        names = {image.name for image in bare}
+        names = {image.name for image in unlabelled}
         if misnamed := [file for file in near if file.stem in names]:  # a.jpg would be taught as background
             raise UserError(f"{listing(misnamed, 3)} match no image. The labels of a.jpg belong in a.txt: rename them.")
         matched = {file for files in self.label_files.values() for file in files.values() if file.parent in folders}
@@ -284,7 +294,7 @@ class _Reader:
             raise ValueError(f"class {index:g} has no name (the named classes are {listing(self.names)})")
         if "kpt_shape" in self.settings:
             values = values[:4]
-        elif len(values) % 3 == 1 and 2 in (flags := set(values[6::3])) and flags <= {0, 1, 2}:
+        elif _has_keypoints(values):
             raise ValueError("it holds keypoints, which are skipped only if data.yaml gives their 'kpt_shape'")
         if len(values) < 4 or len(values) % 2:
             raise ValueError(f"{len(numbers)} numbers make neither a box nor a polygon")
@@ -294,5 +304,5 @@ class _Reader:
         if len(values) == 4:
             x, y, width, height = values
             return Box(name, (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
-        self.outlined.append(path.name)
+        self.polygon_files.append(path.name)
         return Box(name, (min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])))

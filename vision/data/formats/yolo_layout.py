@@ -10,13 +10,13 @@ from vision.data.formats.raw import class_name
 from vision.data.formats.tree import (
     IMAGE_FOLDERS,
     Tree,
+    dataset_files,
     is_companion,
     is_name_list,
     portable,
     read_lines,
     split_mentioned,
     split_named,
-    walk,
 )
 from vision.data.images import is_drawn_output, is_image_file
 from vision.errors import UserError, listing
@@ -48,7 +48,7 @@ def _lists_splits(file: Path, encoding: str) -> bool:
     if not re.search(r"(?m)^\W*train\s*=", read_start(file, encoding)):
         return False
     splits = declared_splits(read_settings(file, encoding), file)
-    return all(locate(place, {}, file) for split, places in splits.items() if split != "test" for place in places)
+    return all(locate(path, {}, file) for split, paths in splits.items() if split != "test" for path in paths)
 
 
 def read_settings(source: Path, encoding: str) -> dict[str, Any]:
@@ -101,10 +101,10 @@ def declared_splits(settings: dict[str, Any], source: Path | None) -> dict[str, 
     splits: dict[str, list[str]] = defaultdict(list)
     for key, value in settings.items():
         if (split := split_named(str(key))) and value:
-            places = value if isinstance(value, list) else [value]
-            if not all(isinstance(place, str) for place in places):
+            paths = value if isinstance(value, list) else [value]
+            if not all(isinstance(path, str) for path in paths):
                 raise UserError(f"{source}: '{key}' is not a path. Give a folder of images, or a list of folders.")
-            splits[split] += places
+            splits[split] += paths
     return dict(splits)
 
 
@@ -117,7 +117,8 @@ def locate(written: str, settings: dict[str, Any], source: Path) -> Path | None:
     parts = [part for part in path.parts if part not in ("..", path.anchor)]
     split = split_mentioned(portable(written).parts[-2:])  # an absent valid/images must not shrink to images
     tails = [parts[start:] for start in range(len(parts)) if not split or split_mentioned(parts[start:]) == split]
-    local = next((place for tail in tails if (place := source.parent.joinpath(*tail)).exists()), None)
+    nearby = [source.parent.joinpath(*tail) for tail in tails]
+    local = next(filter(Path.exists, nearby), None)
     if not literal.exists():
         return local
     if path.is_absolute() and not _is_at_home(settings, source):
@@ -130,9 +131,8 @@ def locate(written: str, settings: dict[str, Any], source: Path) -> Path | None:
 def as_written(written: str, settings: dict[str, Any], source: Path) -> Path:
     """From the folder of data.yaml or, as Ultralytics has it, from a datasets/ folder in that one."""
     path = _joined(written, settings)
-    beside, in_datasets = (
-        Path(os.path.normpath(start / path)) for start in (source.parent, source.parent / "datasets")
-    )
+    beside = Path(os.path.normpath(source.parent / path))
+    in_datasets = Path(os.path.normpath(source.parent / "datasets" / path))
     return in_datasets if settings.get("path") and in_datasets.exists() and not beside.exists() else beside
 
 
@@ -142,8 +142,7 @@ def _joined(written: str, settings: dict[str, Any]) -> Path:
 
 def _is_at_home(settings: dict[str, Any], source: Path) -> bool:
     """If one of its absolute paths leads into the file's own folder, it was not copied, and the others are meant."""
-    places = [place for places in declared_splits(settings, source).values() for place in places]
-    paths = [_joined(place, settings) for place in places]
+    paths = [_joined(path, settings) for written in declared_splits(settings, source).values() for path in written]
     homes = source.parent, source.parent.resolve()
     return any(path.is_relative_to(home) for path in paths for home in homes)
 
@@ -165,15 +164,16 @@ def _copy_or_original(local: Path, original: Path, source: Path) -> Path:
 
 
 def _image_stems(folder: Path) -> set[Path]:
-    images = (file for file in walk(folder) if is_image_file(file) and not is_drawn_output(file))
+    images = (file for file in dataset_files(folder) if is_image_file(file) and not is_drawn_output(file))
     return {image.relative_to(folder).with_suffix("") for image in images}
 
 
 def label_folders(images: Path, tree: Tree) -> list[Path]:
     """Where the labels of a folder of images may be: in it, below it, or in its mirror under labels/."""
     if tree.image_folder:
-        return [place for place in [tree.given / images.relative_to(tree.image_folder)] if place.is_dir()]
-    places = [images, *_label_folders_in(images)]
+        mirror = tree.given / images.relative_to(tree.image_folder)
+        return [mirror] if mirror.is_dir() else []
+    candidates = [images, *_label_folders_in(images)]
     for folder in (images, *images.parents):
         usual = folder.name.lower() in IMAGE_FOLDERS or is_companion([folder.name])
         if usual or (folder == images and not split_mentioned([folder.name])):
@@ -182,10 +182,10 @@ def label_folders(images: Path, tree: Tree) -> list[Path]:
             label_roots = _label_folders_in(folder.parent)
             mirrors = [mirror for labels in label_roots if (mirror := labels.joinpath(*below)).is_dir()]
             mirrors = mirrors or [mirror for labels in label_roots if (mirror := labels.joinpath(*shared)).is_dir()]
-            places += mirrors
+            candidates += mirrors
             if usual and (mirrors or not tree.pairing.camera(folder.name)):
                 break
-    return list(dict.fromkeys(places))
+    return list(dict.fromkeys(candidates))
 
 
 def _label_folders_in(folder: Path) -> list[Path]:
