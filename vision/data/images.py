@@ -67,10 +67,13 @@ def read_image(source: ImageSource, levels: Levels | None = None, grey: bool = F
 
     In a 16-bit or float image, the values `levels` become black and white: by default its own darkest and brightest.
     """
-    if isinstance(source, np.ndarray | Image.Image):
-        given = _from_array(source) if isinstance(source, np.ndarray) else source
+    if isinstance(source, np.ndarray):
+        given = _from_array(source)
         check_alpha(given, "The image")
-        return _pixels(given if isinstance(source, np.ndarray) else ImageOps.exif_transpose(given), levels, grey)
+        return _pixels(given, levels, grey)
+    if isinstance(source, Image.Image):
+        check_alpha(source, "The image")
+        return _pixels(ImageOps.exif_transpose(source), levels, grey)
     if not isinstance(source, str | os.PathLike):
         raise UserError(f"A {type(source).__name__} is not an image. Pass a path, a PIL image or a NumPy array.")
     with _opened(source) as image:
@@ -162,9 +165,11 @@ def _own_levels(values: np.ndarray) -> Levels:
     """The darkest and brightest value, leaving out a sensor's dead and hot pixels, which would flatten the rest."""
     import cv2
 
-    if not (finite := np.isfinite(values)).any():
+    finite = np.isfinite(values)
+    if not finite.any():
         return 0, 0
-    values = np.where(finite, values, np.median(values[finite])) if not finite.all() else values
+    if not finite.all():
+        values = np.where(finite, values, np.median(values[finite]))
     smooth = cv2.medianBlur(np.ascontiguousarray(values), 3)
     low, high = float(smooth.min()), float(smooth.max())
     reach = (high - low) or np.inf  # a detail that stands out by less is part of the scene

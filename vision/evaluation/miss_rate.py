@@ -28,8 +28,9 @@ def miss_rates(split: Split, label: int, results: Results) -> dict[str, float | 
     hit = np.append(counted, False)[matched]
     dropped = (matched >= 0) & ~hit
 
+    subsets = {"MR": np.ones(len(split), bool), "MR_day": split.times == "day", "MR_night": split.times == "night"}
     rates = {}
-    for name, images in (("MR", np.ones(len(split), bool)), *((f"MR_{t}", split.times == t) for t in ("day", "night"))):
+    for name, images in subsets.items():
         rates[name] = _log_average(hit[images[results.images] & ~dropped], counted[images[owners]].sum(), images.sum())
     return rates
 

@@ -40,8 +40,9 @@ def recognise(path: Path, cameras: Cameras, layout: Layout) -> tuple[Tree, Datas
         sources[split] = _find_source(tree.spelt_out(labels, images, elsewhere), layout.format)
     formats = listing(dict.fromkeys(source.format for source in sources.values()))
     notes = [note for source in sources.values() for note in source.notes]
-    readers = {split: partial(_read_all, source) for split, source in sources.items()}
-    return tree, DatasetSource(formats, path, readers, notes)
+    joined = DatasetSource(formats, path, {}, notes)
+    joined.splits = {split: partial(_read_all, source) for split, source in sources.items()}
+    return tree, joined
 
 
 def _check_encoding(encoding: str) -> None:
