@@ -270,9 +270,9 @@ def test_the_miss_rate_by_hand(tmp_path):
 def test_names_that_an_ascii_locale_cannot_spell(score, tmp_path, data):
     (tmp_path / "x").mkdir()
     Image.new("RGB", (100, 50)).save(tmp_path / "x/猫.jpg")
-    boxes = [("猫", 1, [1, 2, 30, 40])]
-    score(boxes, [row | {"file_name": "猫.jpg"} for row in fed_back(boxes)])
+    boxes = [("猫", 1, [1, 2, 30, 40]), ("猫", 1, [50, 2, 30, 40])]  # the second is missed, so the report draws it
+    score(boxes, [row | {"file_name": "猫.jpg"} for row in fed_back(boxes[:1])])
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     words = ["evaluate", "--results", "results.json", "--data", data, "--out", "out"]
     printed = subprocess.check_output([sys.executable, "-m", "vision", *words], cwd=tmp_path, env=ascii_only)
-    assert b"AP 1.000" in printed and b"image/jpeg" in (tmp_path / "out/report.html").read_bytes()
+    assert b"AP 0.505" in printed and b"image/jpeg" in (tmp_path / "out/report.html").read_bytes()
