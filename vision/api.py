@@ -2,8 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence, Set
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,8 +10,9 @@ from vision.config import ConfigSource, load_config
 from vision.errors import UserError
 from vision.runtime.launcher import launch
 from vision.structures import Category
-from vision.training.callbacks import Callback, notify
+from vision.training.callbacks import Callback, combined
 from vision.training.job import Job, Run
+from vision.training.loggers import check_installed
 from vision.utils.folders import existing, folder_to_resume, output_folder
 
 if TYPE_CHECKING:
@@ -50,6 +50,8 @@ def train(
     out = None if out is None else Path(out).expanduser()
     paths = {key: str(path) for key, path in (("data.path", data), ("init", init)) if path is not None}
     settings = load_config(config, {**(overrides or {}), **paths})
+    check_installed(settings.train.loggers)
+    callback = combined(callbacks)
     source = Path(config if isinstance(config, str | Path) else "train")
     if os.environ.get("RANK", "0") == "0":  # the other ranks need not see these folders
         if resume:
@@ -59,7 +61,7 @@ def train(
         if settings.data.path is not None:
             existing(settings.data.path)
 
-    job, callback = Job(settings, source, out, resume, started), partial(notify, list(callbacks))
+    job = Job(settings, source, out, resume, started)
     if devices > 1:
         return launch("vision.training.run:run_training", job, devices, callback)
 
@@ -80,18 +82,26 @@ def create_model(config: ConfigSource, classes: Sequence[str], overrides: Mappin
     Returns:
         A model on `train.device`, with `detector` in training mode. Train it through `loss`, and keep it with `save`.
     """
-    settings = load_config(config, overrides)
-    if isinstance(classes, str) or not classes or len({*classes}) < len(classes):
+    settings = load_config(config, overrides or {})
+    is_list = not isinstance(classes, str | Mapping | Set) and isinstance(classes, Iterable)  # in the labels' order
+    names = [str(name) for name in classes] if is_list else []
+    if not names or len(set(names)) < len(names):
         raise UserError(f"{classes!r} is not a list of different class names. Give one such as ['cat', 'dog'].")
+
+    import torch
 
     from vision.checkpoint.start import Start
     from vision.config.build import build_criterion
     from vision.inference.model import Model
     from vision.runtime.device import Hardware
 
-    hardware, start = Hardware.choose(settings.train.device, settings.train.precision), Start.of(settings)
-    checkpoint = start.checkpoint([Category(index, str(name)) for index, name in enumerate(classes)])
+    hardware = Hardware.choose(settings.train.device, settings.train.precision)
+    with torch.random.fork_rng([]):  # the config's seed is for the weights, and not for the caller's loop
+        start = Start.of(settings)
+        checkpoint = start.checkpoint([Category(index, name) for index, name in enumerate(names)])
+        torch.default_generator.manual_seed(settings.seed)
+        criterion = build_criterion(start.config.criterion)
     model = Model.of(checkpoint, hardware)
-    model.criterion = build_criterion(start.config.criterion)
+    model.criterion = criterion.to(hardware.device)
     model.detector.train()
     return model

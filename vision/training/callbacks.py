@@ -4,9 +4,12 @@ import copy
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
+
+from vision.errors import UserError
 
 Record = dict[str, Any]  # a line of log.jsonl
 Callback = Callable[[Record], Any]  # it returns True to stop the run
@@ -18,6 +21,17 @@ def notify(callbacks: Iterable[Callback], record: Record) -> bool:
     """Give each callback its own copy of `record`. Returns whether any asks to stop."""
     answers = [callback(copy.deepcopy(record)) for callback in callbacks]
     return any(answer is True or answer is np.True_ for answer in answers)  # file.write's count is no answer
+
+
+def combined(callbacks: Iterable[Callback]) -> Callback:
+    """One callback for all of a user's."""
+    if not isinstance(callbacks, Iterable):
+        raise UserError("`callbacks` must be a list, such as [print].")
+    callbacks = list(callbacks)
+    for callback in callbacks:
+        if not callable(callback):
+            raise UserError(f"The callback {callback!r} cannot be called. Give a function that takes a record.")
+    return partial(notify, callbacks)
 
 
 @dataclass
