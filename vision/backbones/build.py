@@ -53,8 +53,10 @@ def build_backbone(spec: dict[str, Any], drop_path: float = 0.0, pretrained: boo
         if kind == "vit":
             options.pop("strides", None)  # they are the pyramid's
     if drop_path:
+        if is_plugin("backbone", kind) and not takes(kind, "drop_path"):
+            raise UserError(f"The backbone '{kind}' takes no drop_path. Set it to 0, or add that argument.")
         options["drop_path"] = drop_path
-    if "pretrained" in inspect.signature(factory).parameters:
+    if takes(kind, "pretrained"):
         options["pretrained"] = pretrained
 
     backbone = factory(**options)
@@ -70,9 +72,16 @@ def build_backbone(spec: dict[str, Any], drop_path: float = 0.0, pretrained: boo
     return backbone
 
 
+def takes(kind: str, argument: str) -> bool:
+    """Whether the registered backbone `kind` declares this argument."""
+    return argument in inspect.signature(lookup("backbone", kind)).parameters
+
+
 def for_new_run(spec: dict[str, Any], pretrained: bool) -> dict[str, Any]:
     """`spec` with batch norm set to train if, and only if, the weights start at random."""
+    if spec["kind"] != "timm":
+        return spec
     spec = {key: value for key, value in spec.items() if key != "train_batch_norm"}
-    if spec["kind"] == "timm" and not pretrained:
+    if not pretrained:
         spec["train_batch_norm"] = True
     return spec

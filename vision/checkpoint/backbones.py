@@ -11,9 +11,9 @@ from vision.checkpoint.converters.backbones import read_backbone
 from vision.checkpoint.model_file import model_file, read_model_file
 from vision.checkpoint.state_dicts import StateDict, check_finite, is_torch_file, load_exactly, under
 from vision.config import ModelConfig
-from vision.config.parts import typed_options
+from vision.config.build import backbone_of
 from vision.errors import UserError, suggestion
-from vision.utils.registry import is_plugin, lookup
+from vision.utils.registry import HOW_TO_REGISTER, is_plugin
 
 
 def create_backbone(
@@ -50,11 +50,12 @@ def create_backbone(
         options["windows"] = windows
 
     if is_plugin("backbone", name):
-        options = typed_options("backbone", lookup("backbone", name), options)
-        backbone = build_backbone({"kind": name} | options, drop_path, pretrained)
+        if "kind" in options:
+            raise UserError(f"The backbone {name} cannot have an option named 'kind'. Rename that argument.")
+        backbone = backbone_of({"kind": name} | options, drop_path, pretrained)
     elif path := model_file(name):
         description, tensors = read_model_file(path)
-        backbone = build_backbone(for_new_run(description["backbone"] | options, pretrained), drop_path)
+        backbone = backbone_of(for_new_run(description["backbone"] | options, pretrained), drop_path)
         if pretrained:
             own = under(body_prefix(tensors, camera), tensors)
             load_exactly(backbone, _for_other_strides(own, backbone), name)
@@ -85,7 +86,9 @@ def configured_backbones(model: ModelConfig) -> list[Backbone]:
     if not model.fusion.shared and model_file(config.name):
         cameras.append("thermal")
     options: dict[str, Any] = config.options() | {"drop_path": config.drop_path}
-    if not is_plugin("backbone", config.name):
+    file = model_file(config.name)
+    kind = read_model_file(file)[0]["backbone"]["kind"] if file else config.name
+    if not is_plugin("backbone", kind):  # a user's backbone chooses its own strides
         options.setdefault("strides", [32] if model.head.name == "classic" else [8, 16, 32])
     return [create_backbone(config.name, config.pretrained, camera=camera, **options) for camera in cameras]
 
@@ -117,6 +120,5 @@ def _check_timm_name(name: str) -> None:
         known = [*PRESETS, *(timm.list_pretrained() if "." in name else timm.list_models())]
         raise UserError(
             f"There is no backbone '{name}'.{suggestion(name, known)} "
-            f"Use one of {', '.join(PRESETS)}, a timm model's name, or a hub id or folder. "
-            "For a backbone of your own, import the module that registers it, with --plugin or under `plugins:`."
+            f"Use one of {', '.join(PRESETS)}, a timm model's name, or a hub id or folder. {HOW_TO_REGISTER}"
         )

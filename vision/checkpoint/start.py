@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from vision.backbones import Backbone
+from vision.backbones.build import takes
 from vision.checkpoint.backbones import configured_backbones
 from vision.checkpoint.checkpoint import Checkpoint
 from vision.checkpoint.sources import open_checkpoint
@@ -13,6 +14,7 @@ from vision.config import Config, changed
 from vision.config.build import build_detector, rebuilt_backbone
 from vision.structures import Category
 from vision.utils.console import say
+from vision.utils.registry import is_plugin
 
 
 @dataclass(frozen=True)
@@ -26,15 +28,16 @@ class Start:
     @classmethod
     def of(cls, config: Config) -> "Start":
         init = open_checkpoint(config.init) if config.init else None
-        torch.manual_seed(config.seed)
+        torch.default_generator.manual_seed(config.seed)
         if init:
             config = inherit_settings(config, init)
-            return cls(config, [rebuilt_backbone(config.model, init.backbone)], init)
-        backbones = configured_backbones(config.model)
-        if not (config.model.backbone.pretrained and backbones[0].stages()):
-            say("The backbone starts from random weights, so all its layers train, and at one rate.")
+            backbones = [rebuilt_backbone(config.model, init.backbone)]
+        else:
+            backbones = configured_backbones(config.model)
+        if reason := _why_all_layers_train(config, backbones[0]):
+            say(f"{reason}, so all its layers train, and at one rate.")
             config = changed(config, {"model.backbone.freeze": 0, "train.layer_decay": 1})
-        return cls(config, backbones, None)
+        return cls(config, backbones, init)
 
     def checkpoint(self, categories: list[Category]) -> Checkpoint:
         config, spec = self.config, self.backbones[0].spec
@@ -42,3 +45,15 @@ class Start:
         if self.init:
             say("\n".join(transfer(self.init, detector, config, categories)))
         return Checkpoint(config.model, spec, categories, config.sizing(), detector.state_dict(), config.cameras())
+
+
+def _why_all_layers_train(config: Config, backbone: Backbone) -> str | None:
+    """Only pretrained layers may be frozen or slowed down."""
+    name = config.model.backbone.name
+    if not config.model.backbone.pretrained:
+        return "The backbone starts from random weights"
+    if not config.init and is_plugin("backbone", name) and not takes(name, "pretrained"):
+        return f"The backbone '{name}' has no argument `pretrained` and counts as random"
+    if not backbone.stages():
+        return f"The backbone '{name}' lists no stages()"
+    return None

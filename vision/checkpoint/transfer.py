@@ -10,11 +10,13 @@ from vision.checkpoint.checkpoint import Checkpoint
 from vision.checkpoint.converters.hub_config import UNUSED_ROW
 from vision.checkpoint.state_dicts import StateDict
 from vision.config import Config, ModelConfig, validated
+from vision.config.build import head_for
 from vision.config.files import flattened
 from vision.data.formats.raw import tally
 from vision.errors import UserError, listing
 from vision.models.detector import Detector
 from vision.structures import Category, Sizing
+from vision.utils.registry import is_plugin
 
 # These say how the checkpoint was trained, not what it is, so a new run does not take them over.
 _OF_THE_RUN = {f"model.backbone.{key}" for key in ("pretrained", "freeze", "drop_path", "checkpointing")}
@@ -23,7 +25,6 @@ _MAY_CHANGE |= {"model.cameras", "model.frame"}
 _BODY = re.compile(r"^backbone\.(?!fusion\.)(colour\.|thermal\.)?")
 _BY_ROLE = re.compile(r"(backbone\.fusion\.(?:align|levels\.\d+)\.describe\.)([01])")  # 0 is the reference camera
 _TOWARDS_THE_OTHER = re.compile(r"backbone\.fusion\.levels\.\d+\.(gate|offsets)\.")
-_CLASS_ROWS = re.compile(r"head\.(.*\.)?classify\.|head\.denoiser\.labels\.")
 
 
 def inherit_settings(config: Config, checkpoint: Checkpoint) -> Config:
@@ -62,7 +63,8 @@ def _may_change(key: str) -> bool:
 def transfer(checkpoint: Checkpoint, detector: Detector, config: Config, categories: Sequence[Category]) -> list[str]:
     """Copy into `detector` every weight of the checkpoint that it can use. Returns an account of what those were."""
     rows = _matching_rows(categories, checkpoint.categories)
-    no_object = {-1: -1} if config.model.head.name == "classic" else {}
+    growth = _growth_by_class(detector, config.model, len(categories))
+    same_classes = [one.name for one in checkpoint.categories] == [one.name for one in categories]
     groups = getattr(checkpoint.config.head, "groups", 1)
     tensors = checkpoint.tensors
     if not _keeps_fusion(checkpoint.config, config.model):
@@ -79,15 +81,17 @@ def transfer(checkpoint: Checkpoint, detector: Detector, config: Config, categor
         source = re.sub(r"(?<=proposers\.)\d+", lambda group: str(int(group[0]) % groups), source)
         if (old := tensors.get(source)) is None:
             continue
-        if _CLASS_ROWS.match(key) and len(tensor) == len(categories) + len(no_object):
-            for row, previous in (rows | no_object).items():
+        if growth.get(key) == 1 and old.shape[1:] == tensor.shape[1:]:
+            for row, previous in rows.items():
                 tensor[row] = old[previous]
-        elif key.startswith("head.query_"):  # [groups, queries, width] or [queries, width]
+            tensor[len(categories) :] = old[len(checkpoint.categories) :]  # a softmax head's no-object
+        elif old.shape == tensor.shape and (same_classes or key not in growth):
+            tensor.copy_(old)
+        elif key.startswith("head.query_") and not is_plugin("head", config.model.head.name):
+            # [groups, queries, width] or [queries, width]
             old = old[torch.arange(len(tensor)) % len(old)] if old.ndim == 3 else old
             tensor[..., : old.shape[-2], :] = old[..., : tensor.shape[-2], :]
-        elif old.shape == tensor.shape:
-            tensor.copy_(old)
-        else:  # as in a registered head whose class layer has another name
+        else:  # only in a user's head
             fresh.append(key)
     return [
         f"Loaded the backbone, neck and {config.model.head.name} head of {config.init}.",
@@ -95,8 +99,17 @@ def transfer(checkpoint: Checkpoint, detector: Detector, config: Config, categor
         *_account_of_cameras(checkpoint.config, config.model),
         *_account_of_classes(checkpoint.categories, categories, rows),
         *_account_of_queries(checkpoint.config, config.model),
-        *tally("Weights that start fresh, as their shape has changed", fresh),
+        *tally("Weights that start fresh, as they depend on the classes or queries", fresh),
     ]
+
+
+def _growth_by_class(detector: Detector, model: ModelConfig, classes: int) -> dict[str, int]:
+    """The head's weights that depend on the classes, whatever their names, with the rows that one class adds."""
+    with torch.random.fork_rng([]):
+        larger = head_for(model, classes + 1, detector).state_dict(prefix="head.")
+    own = detector.head.state_dict(prefix="head.")
+    changed = [key for key, tensor in own.items() if larger[key].shape != tensor.shape]
+    return {key: len(larger[key]) - len(own[key]) for key in changed}
 
 
 def _matching_rows(new: Sequence[Category], old: Sequence[Category]) -> dict[int, int]:

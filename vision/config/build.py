@@ -1,17 +1,19 @@
 """The only place where the config of a network or of a criterion becomes objects."""
 
 import copy
+from collections.abc import Mapping
 from typing import Any
 
+from pydantic_core import to_jsonable_python
 from torch import nn
 
 from vision.backbones import Backbone, build_backbone, for_new_run
 from vision.config.parts import typed_options
 from vision.config.schema import ModelConfig, PartConfig
 from vision.errors import UserError
-from vision.losses import HungarianMatcher
+from vision.losses import HungarianMatcher, SetCriterion
 from vision.models import DeformableEncoder, Detector, RGBTBackbone, RGBTDetector
-from vision.utils.registry import lookup
+from vision.utils.registry import is_plugin, lookup
 
 _ENCODER_POINTS = 4
 
@@ -30,7 +32,7 @@ def build_detector(config: ModelConfig, classes: int, backbone: Backbone, therma
     channels, width = backbone.channels, config.head.width
     fusion = _create(config.fusion, channels) if config.cameras == "both" else None
     neck = _create(config.neck, channels, width)
-    levels = getattr(neck, "levels", len(channels))
+    levels = _levels(backbone, neck)
     encoder: nn.Module = nn.Identity()
     if layers := config.neck.encoder_layers:
         heads, hidden = getattr(config.head, "heads", 4), getattr(config.head, "hidden", 4 * width)
@@ -41,19 +43,41 @@ def build_detector(config: ModelConfig, classes: int, backbone: Backbone, therma
     return RGBTDetector(RGBTBackbone(bodies, fusion, str(config.frame)), neck, encoder, head)
 
 
+def head_for(config: ModelConfig, classes: int, detector: Detector) -> nn.Module:
+    """A fresh head like that of `detector`, for this many classes."""
+    return _create(config.head, classes, _levels(detector.backbone, detector.neck), config.head.width)
+
+
+def backbone_of(spec: dict[str, Any], drop_path: float, pretrained: bool = False) -> Backbone:
+    """Like `build_backbone`, but a user's backbone gets its options in the types that it declares."""
+    options = dict(spec)
+    kind = options.pop("kind")
+    if not is_plugin("backbone", kind):
+        return build_backbone(spec, drop_path, pretrained)
+    typed = {"kind": kind} | typed_options("backbone", lookup("backbone", kind), options)
+    backbone = build_backbone(typed, drop_path, pretrained)
+    backbone.spec = to_jsonable_python(typed)
+    return backbone
+
+
 def rebuilt_backbone(config: ModelConfig, spec: dict[str, Any]) -> Backbone:
     """The backbone that `spec` describes, without weights, for a checkpoint to fill."""
     # A run from random weights goes on as it began, and in format version 1 that was with batch norm frozen.
     if config.backbone.pretrained:
         spec = for_new_run(spec, pretrained=True)
-    return build_backbone(spec, config.backbone.drop_path)
+    return backbone_of(spec, config.backbone.drop_path)
 
 
 def build_criterion(config: PartConfig) -> nn.Module:
-    costs = config.options().get("matcher")
-    if costs is None:
-        return _create(config)
-    return _create(config, matcher=HungarianMatcher(**typed_options("criterion", HungarianMatcher, costs)))
+    factory, costs = lookup("criterion", config.name), config.options().get("matcher")
+    if isinstance(factory, type) and issubclass(factory, SetCriterion) and isinstance(costs, Mapping):
+        return _create(config, matcher=HungarianMatcher(**typed_options("matcher", HungarianMatcher, costs)))
+    return _create(config)
+
+
+def _levels(backbone: Backbone, neck: nn.Module) -> int:
+    levels = getattr(neck, "levels", None)  # a user's neck may keep its layers under this name
+    return levels if isinstance(levels, int) else len(backbone.channels)
 
 
 def _create(config: PartConfig, *arguments: Any, **objects: Any) -> nn.Module:

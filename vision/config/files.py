@@ -9,9 +9,9 @@ from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
 from vision.config.parts import typed_options
-from vision.config.schema import ClassicHeadConfig, Config, PartConfig
+from vision.config.schema import BackboneConfig, ClassicHeadConfig, Config, PartConfig
 from vision.errors import UserError, suggestion
-from vision.utils.registry import import_plugins, is_plugin, lookup
+from vision.utils.registry import HOW_TO_REGISTER, import_plugins, is_plugin, lookup
 from vision.utils.yaml_file import parse_yaml, read_yaml
 
 _PACKAGE = Path(__file__).parents[1]
@@ -111,14 +111,20 @@ def known_keys() -> list[str]:
 
 
 def _given(config: Config) -> Settings:
-    return flattened(config.model_dump(exclude_unset=True))
+    usual = Config().parts()  # a section such as ClassicHeadConfig() chooses its part without setting a name
+    names = {f"{key}.name": part.name for key, part in config.parts().items() if part.name != usual[key].name}
+    return flattened(config.model_dump(exclude_unset=True)) | names
 
 
 def _check_part(key: str, part: PartConfig) -> list[str]:
     """The faults in a part's name and options. The options of a user's part get their types, in place."""
     extra = part.model_extra if part.model_extra is not None else {}
     if part.name in part.OURS or (part.KIND == "backbone" and not is_plugin("backbone", part.name)):
-        return [_not_a_setting(unknown, part) for unknown in flattened({key: extra})]
+        faults = [_not_a_setting(unknown, part) for unknown in flattened({key: extra})]
+        # Without torch, one of timm's names cannot be told from that of a plugin that was not imported.
+        if faults and isinstance(part, BackboneConfig) and part.name != BackboneConfig().name:
+            faults.append(f"{key}: No plugin has registered the backbone '{part.name}'. {HOW_TO_REGISTER}")
+        return faults
     try:
         typed = typed_options(part.KIND, lookup(part.KIND, part.name, part.OURS), part.options())
     except UserError as error:
@@ -132,7 +138,7 @@ def _leaves(nested: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]
         if isinstance(value, Mapping):
             yield from _leaves(value, f"{prefix}{key}.")
         else:
-            yield f"{prefix}{key}", value
+            yield f"{prefix}{key}", str(value) if isinstance(value, Path) else value
 
 
 def _find(name: str, folder: Path) -> Path:
@@ -155,11 +161,18 @@ def _read(path: Path, children: tuple[Path, ...]) -> Settings:
 def _with_base(content: dict[str, Any], folder: Path, children: tuple[Path, ...]) -> Settings:
     base = content.pop("base", None)
     inherited = _read(_find(str(base), folder), children) if base else {}
+    if isinstance(plugins := content.get("plugins"), list | tuple):
+        content["plugins"] = [_beside(folder, str(plugin)) for plugin in plugins]
     sections = {key.rsplit(".", depth)[0] for key in known_keys() for depth in (1, 2) if "." in key}
     # A section whose lines are all commented out reads as null.
     return inherited | {
         key: value for key, value in flattened(content).items() if value is not None or key not in sections
     }
+
+
+def _beside(folder: Path, plugin: str) -> str:
+    """A plugin's file is looked for beside the config that names it, and then in the working directory."""
+    return str(folder / plugin) if (folder / plugin).is_file() else plugin
 
 
 def _explained(error: Mapping[str, Any]) -> str:

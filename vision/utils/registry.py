@@ -2,13 +2,17 @@
 
 import sys
 from collections.abc import Callable, Iterable
-from importlib import import_module
+from importlib import import_module, invalidate_caches
 from pathlib import Path
 from typing import Any, TypeVar
 
 from vision.errors import UserError, listing, suggestion
 
 Factory = TypeVar("Factory", bound=Callable[..., Any])
+
+HOW_TO_REGISTER = (
+    "For a part of your own, import the module that registers it, with --plugin or under `plugins:` in the config."
+)
 
 _PARTS: dict[str, dict[str, Callable[..., Any]]] = {
     kind: {} for kind in ("backbone", "neck", "head", "fusion", "criterion", "transform")
@@ -27,8 +31,7 @@ def register(kind: str, name: str) -> Callable[[Factory], Factory]:
 
     def add(factory: Factory) -> Factory:
         earlier = _PARTS[kind].get(name, factory)
-        # A notebook's cell may run twice, and so define the same part again.
-        if earlier.__qualname__ != factory.__qualname__ or _is_ours(earlier) != _is_ours(factory):
+        if not _is_defined_again(earlier, factory):
             raise UserError(
                 f"Both {earlier.__module__} and {factory.__module__} register a {kind} '{name}'. Rename yours."
             )
@@ -41,11 +44,9 @@ def register(kind: str, name: str) -> Callable[[Factory], Factory]:
 def lookup(kind: str, name: str, also: Iterable[str] = ()) -> Callable[..., Any]:
     """The registered class or function. It never imports one. `also` are further names to suggest."""
     if name not in _PARTS[kind]:
-        known = sorted({*also, *_PARTS[kind]})
-        raise UserError(
-            f"The {kind} '{name}' is not registered.{suggestion(name, known)} There are: {listing(known)}. For a part "
-            "of your own, import the module that registers it, with --plugin or under `plugins:` in the config."
-        )
+        known = sorted({*also, *_PARTS[kind]}, key=lambda one: (is_plugin(kind, one), one))  # ours first
+        there_are = f" There are: {listing(known)}." if known else ""
+        raise UserError(f"The {kind} '{name}' is not registered.{suggestion(name, known)}{there_are} {HOW_TO_REGISTER}")
     return _PARTS[kind][name]
 
 
@@ -63,12 +64,17 @@ def plugin_modules() -> list[str]:
 def import_plugins(plugins: Iterable[str]) -> None:
     """Import each of `plugins`: the path of a .py file, or a module that is installed or in the working directory."""
     for plugin in plugins:
+        invalidate_caches()  # the file may be newer than Python's list of its folder
         file = Path(plugin).expanduser().resolve() if plugin.endswith(".py") else None
         folder, name = (file.parent, file.stem) if file else (Path.cwd(), plugin)
         if str(folder) not in sys.path:  # where ranks and loader workers find it too
             sys.path.append(str(folder))
         missing = UserError(f"There is no plugin {plugin}. Give the path of a .py file, or a module's name.")
         if file and not file.is_file():
+            raise missing
+        if file and "." in name:
+            raise UserError(f"Python cannot import the plugin {plugin}, as there is a dot in '{name}'. Rename it.")
+        if not name or name.startswith("."):
             raise missing
         try:
             module = import_module(name)
@@ -78,6 +84,14 @@ def import_plugins(plugins: Iterable[str]) -> None:
             raise
         if file and Path(module.__file__ or "").resolve() != file:
             raise UserError(f"The plugin {plugin} has the name of another module, {module.__file__}. Rename it.")
+
+
+def _is_defined_again(earlier: Callable[..., Any], factory: Callable[..., Any]) -> bool:
+    """A notebook's cell may run twice, and a file may be run as a script and imported too."""
+    if earlier.__qualname__ != factory.__qualname__ or _is_ours(earlier) != _is_ours(factory):
+        return False
+    files = {one.__module__.rpartition(".")[2] for one in (earlier, factory)}
+    return len(files - {"__main__", "__mp_main__"}) <= 1
 
 
 def _is_ours(factory: Callable[..., Any]) -> bool:
