@@ -42,7 +42,7 @@ def batches_of(
 
 def _objects_and_regions(target: Mapping[str, Tensor], image: Tensor) -> list[tuple[Tensor, Tensor]]:
     """The labels and corners, from 0 to 1, of each."""
-    labels, corners = torch.as_tensor(target["labels"]).cpu(), torch.as_tensor(target["boxes"]).cpu().view(-1, 4)
+    labels, corners = torch.as_tensor(target["labels"]).cpu(), torch.as_tensor(target["boxes"]).cpu().reshape(-1, 4)
     corners = (corners.float() / torch.tensor([image.shape[2], image.shape[1]] * 2)).clamp(0, 1)
     crowd = torch.as_tensor(target.get("iscrowd", torch.zeros_like(labels))).cpu().bool()
     return [(labels[chosen], corners[chosen]) for chosen in (~crowd, crowd)]
@@ -51,21 +51,32 @@ def _objects_and_regions(target: Mapping[str, Tensor], image: Tensor) -> list[tu
 def _image_fault(image: Tensor, channels: int) -> str | None:
     if not (torch.is_tensor(image) and image.is_floating_point() and image.ndim == 3 and len(image) == channels):
         return f"it must be a float tensor [{channels}, height, width]."
-    if image.min() < -0.5 or image.max() > 1.5:
+    if not (image.min() >= -0.5 and image.max() <= 1.5):  # augmentation may overshoot a little, and NaN fails
         return "its values must run from 0 to 1. The model normalises them itself."
     return None
 
 
 def _target_fault(target: Mapping[str, Tensor], image: Tensor, classes: int) -> str | None:
-    if not {"boxes", "labels"} <= target.keys():
-        return "its target needs 'boxes' and 'labels'."
+    if not (isinstance(target, Mapping) and {"boxes", "labels"} <= target.keys()):
+        return "its target must be a dict with 'boxes' and 'labels'."
     boxes, labels = torch.as_tensor(target["boxes"]), torch.as_tensor(target["labels"])
     if not (boxes.numel() or labels.numel()):
         return None
     if labels.ndim != 1 or boxes.shape != (len(labels), 4):
         return f"'boxes' must be [N, 4] and 'labels' [N], not {list(boxes.shape)} and {list(labels.shape)}."
-    if labels.min() < 0 or labels.max() >= classes:
-        return f"labels must run from 0 to {classes - 1}. There is no background class."
-    if not (boxes[:, 2:] > boxes[:, :2]).all() or boxes.max() <= 1 < min(image.shape[1:]):
+    if torch.as_tensor(target.get("iscrowd", labels)).shape != labels.shape:
+        return "'iscrowd' must be [N], like 'labels'."
+    if (labels != labels.long()).any() or labels.min() < 0 or labels.max() >= classes:
+        return f"labels must be whole numbers from 0 to {classes - 1}. There is no background class."
+    return _boxes_fault(boxes, *image.shape[1:])
+
+
+def _boxes_fault(boxes: Tensor, height: int, width: int) -> str | None:
+    if hasattr(boxes, "format") and boxes.format.name != "XYXY":  # torchvision's BoundingBoxes
+        return f"boxes must be x1, y1, x2, y2, but are {boxes.format.name}. Use v2.ConvertBoundingBoxFormat."
+    are_fractions = boxes.max() <= 1 < min(height, width)
+    if are_fractions or not (boxes.isfinite().all() and (boxes[:, 2:] > boxes[:, :2]).all()):
         return "boxes must be x1, y1, x2, y2 in pixels, and not empty."
+    if (boxes[:, 2:] <= 0).any() or boxes[:, 0].max() >= width or boxes[:, 1].max() >= height:
+        return f"a box lies outside its {width} x {height} pixels. Resize and crop the boxes with the image."
     return None
