@@ -6,6 +6,7 @@ from torch import nn
 
 from vision import layers
 from vision.checkpoint.state_dicts import renamed
+from vision.layers.norm import LayerNorm
 
 PADDING = layers.padding_mask(torch.tensor([5, 3]), 5)
 MEMORY_PADDING = layers.padding_mask(torch.tensor([4, 7]), 7)
@@ -92,3 +93,12 @@ def test_learned_positions_refuse_a_longer_sequence():
     torch.testing.assert_close(positions(torch.zeros(1, 3, 8))[0], positions.table[:3])
     with pytest.raises(ValueError, match="longer than the 4"):
         positions(torch.zeros(1, 5, 8))
+
+
+def test_layer_norm_in_bf16_is_within_rounding_of_fp32():
+    torch.manual_seed(0)
+    norm, tokens = LayerNorm(96), (5 * torch.randn(4, 96) + 20).bfloat16()
+    torch.nn.init.normal_(norm.weight), torch.nn.init.normal_(norm.bias)
+    found = norm.in_own_precision(tokens)
+    assert found.dtype == torch.bfloat16 and torch.autograd.grad(found.sum(), norm.weight)[0].dtype == torch.float32
+    torch.testing.assert_close(found.float(), norm(tokens.float()), atol=0.03, rtol=0.01)

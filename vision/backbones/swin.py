@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from vision.backbones.base import Backbone, chosen_strides, drop_path_rates
 from vision.layers import FeedForward, Residual
 from vision.layers.attention import head_width
+from vision.layers.norm import LayerNorm
 from vision.ops.windows import window_attention
 from vision.utils.registry import register
 
@@ -58,7 +59,7 @@ class PatchEmbedding(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.project = nn.Conv2d(3, width, 4, stride=4)
-        self.norm = nn.LayerNorm(width)
+        self.norm = LayerNorm(width)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.norm(self.project(images).permute(0, 2, 3, 1))
@@ -69,7 +70,7 @@ class PatchMerging(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.norm = nn.LayerNorm(4 * width)
+        self.norm = LayerNorm(4 * width)
         self.project = nn.Linear(4 * width, 2 * width, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:

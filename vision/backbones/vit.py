@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from vision.backbones.base import Backbone, drop_path_rates
 from vision.layers import EncoderBlock
+from vision.layers.norm import LayerNorm
 from vision.utils.registry import register
 
 _STAGES = 4
@@ -83,7 +84,7 @@ class ViT(Backbone):
             EncoderBlock(width, heads, hidden, drop_path=rate, layer_scale=layer_scale, eps=eps)
             for rate in drop_path_rates(drop_path, depth)
         )
-        self.norm = nn.LayerNorm(width, eps)
+        self.norm = LayerNorm(width, eps)
 
     def stages(self) -> list[list[nn.Module]]:
         cuts = [len(self.blocks) * stage // _STAGES for stage in range(_STAGES + 1)]

@@ -189,7 +189,7 @@ class SplitConfig(Section):
 
 class DataConfig(Section):
     path: str | None = None
-    format: Literal["coco", "voc", "yolo", "kaist"] | None = None
+    format: str | None = None
     train: SplitConfig = SplitConfig()
     val: SplitConfig = SplitConfig()
     classes: list[str] | None = None
@@ -304,8 +304,8 @@ class Config(Section):
 
     def layout(self) -> Layout:
         splits = {"train": self.data.train, "val": self.data.val}
-        places = {name: (one.labels, one.images) for name, one in splits.items() if one.labels and one.images}
-        return Layout(self.data.format, places, self.data.classes, self.data.encoding)
+        paths = {name: (one.labels, one.images) for name, one in splits.items() if one.labels and one.images}
+        return Layout(self.data.format, paths, self.data.classes, self.data.encoding)
 
     def cameras(self) -> Cameras:
         return Cameras(self.model.cameras, self.model.frame, self.data.pairing, self.data.levels)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from vision.layers.attention import MultiHeadAttention
 from vision.layers.feed_forward import FeedForward
+from vision.layers.norm import LayerNorm
 
 
 class Residual(nn.Module):
@@ -33,7 +34,7 @@ class Residual(nn.Module):
     ) -> None:
         super().__init__()
         self.pre_norm, self.dropout, self.drop_path = pre_norm, dropout, drop_path
-        self.norm = nn.LayerNorm(width, eps)
+        self.norm = LayerNorm(width, eps)
         self.scale = None if layer_scale is None else nn.Parameter(torch.full((width,), layer_scale))
 
     def forward(self, x: Tensor, sublayer: Callable[[Tensor], Tensor]) -> Tensor:

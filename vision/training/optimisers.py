@@ -25,7 +25,7 @@ class Optimisers:
             parameter: name for name, parameter in network.named_parameters() if parameter.requires_grad
         }
         layers = [layer for stage in detector.backbone.stages() for layer in stage]
-        pretrained_rates = {
+        pretrained_rates: dict[Tensor, float] = {
             parameter: config.backbone_lr * config.layer_decay**depth
             for depth, layer in enumerate(reversed(layers))
             for parameter in layer.parameters()

@@ -11,7 +11,7 @@ from vision.config import Config, changed
 from vision.data.checks.findings import findings
 from vision.data.dataset import open_dataset
 from vision.data.records import Dataset, Split
-from vision.data.splits import TrainingSplits, training_splits, version_1_splits
+from vision.data.splits import TrainingSplits, is_copied_in, training_splits, version_1_splits
 from vision.data.synthetic import generate_sample
 from vision.errors import UserError
 from vision.evaluation.coco import Metrics
@@ -72,7 +72,9 @@ def plan_resumed_run(asked: Config, folder: Path) -> Plan:
 def _check_history_is_known(init: Checkpoint, config: Config, dataset: Dataset) -> None:
     """A model of format version 1 does not list its training images, so none can be held out from it safely."""
     knows_the_classes = {one.name for one in init.categories} & {one.name for one in dataset.categories}
-    if init.metrics and init.split is None and knows_the_classes and not {"train", "val"} <= dataset.splits.keys():
+    train, val = dataset.splits.get("train"), dataset.splits.get("val")
+    holds_out = train is None or val is None or is_copied_in(train, val)
+    if init.metrics and init.split is None and knows_the_classes and holds_out:
         raise UserError(
             f"{config.init} does not record which images it was trained on, so those held out of {dataset.root} may be "
             "among them. Put images that it has not seen into a validation split, or train without --init."
@@ -100,7 +102,7 @@ def _open_data(
         f"{config.data.path}: {dataset.format}, {len(dataset.categories)} classes, {len(train)} training images with "
         f"{len(train.boxes)} boxes, {len(val)} validation images."
     )
-    doubts = findings({"train": train, "val": val}, dataset.categories, config.sizing(), config.queries())
-    for note in (*dataset.notes, *splits.notes, *doubts):
+    warnings = findings({"train": train, "val": val}, dataset.categories, config.sizing(), config.queries())
+    for note in (*dataset.notes, *splits.notes, *warnings):
         say(note)
     return dataset, splits

@@ -16,6 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vision.layers.feed_forward import start_constant
+from vision.layers.norm import LayerNorm
 from vision.models.fusion.warps import grid, sampled, warped
 from vision.ops import deformable_attention
 
@@ -36,9 +37,7 @@ class DeformableFusion(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.heads = channels // math.gcd(channels, _DEPTH)
-        self.describe = nn.ModuleList(
-            nn.Sequential(nn.LayerNorm(channels), nn.Linear(channels, _WIDTH)) for _ in range(2)
-        )
+        self.describe = nn.ModuleList(nn.Sequential(LayerNorm(channels), nn.Linear(channels, _WIDTH)) for _ in range(2))
         self.offsets = nn.Linear(_WIDTH, self.heads * _POINTS * 2)
         self.weights = nn.Linear(_WIDTH, self.heads * _POINTS)
         self.gate = nn.Linear(_WIDTH, self.heads)

@@ -8,6 +8,7 @@ from torch import nn
 from vision.layers import MLP, DecoderBlock, EncoderBlock, sinusoidal_2d
 from vision.layers.deformable import Levels
 from vision.layers.feed_forward import Float32Linear
+from vision.layers.norm import LayerNorm
 from vision.structures import Output, Predictions
 from vision.utils.registry import register
 
@@ -46,7 +47,7 @@ class ClassicHead(nn.Module):
         self.encoder = nn.ModuleList(EncoderBlock(width, heads, hidden, **style) for _ in range(encoder_layers))
         self.decoder = nn.ModuleList(DecoderBlock(width, heads, hidden, **style) for _ in range(layers))
         self.query_positions = nn.Parameter(torch.randn(queries, width))
-        self.norm = nn.LayerNorm(width)
+        self.norm = LayerNorm(width)
         self.classify = Float32Linear(width, classes + 1)
         self.locate = MLP(width, width, width, 4)
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from vision.layers import MLP
 from vision.layers.deformable import DeformableDecoderBlock, Levels
 from vision.layers.feed_forward import Float32Linear, start_constant
+from vision.layers.norm import LayerNorm
 from vision.layers.positions import sinusoidal_boxes
 from vision.models.heads.denoising import Denoiser
 from vision.models.heads.overlap import OverlapEmbedding
@@ -65,7 +66,7 @@ class DeformableHead(nn.Module):
         self.blocks = nn.ModuleList(
             DeformableDecoderBlock(width, heads, cross_heads, hidden, levels, points, dropout) for _ in range(layers)
         )
-        self.norm = nn.LayerNorm(width)
+        self.norm = LayerNorm(width)
         self.classify = Float32Linear(width, classes)
         self.locate = MLP(width, width, width, 4)
         self.denoiser = Denoiser(width, classes, denoising) if denoising else None

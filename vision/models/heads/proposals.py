@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from vision.layers import MLP
 from vision.layers.deformable import Levels
 from vision.layers.feed_forward import Float32Linear, start_constant
+from vision.layers.norm import LayerNorm
 from vision.ops.boxes import move
 from vision.structures import Predictions
 
@@ -31,7 +32,7 @@ class Proposer(nn.Module):
         super().__init__()
         self.dense = dense
         self.project = nn.Linear(width, width)
-        self.norm = nn.LayerNorm(width)
+        self.norm = LayerNorm(width)
         self.classify = Float32Linear(width, classes)
         self.locate = MLP(width, width, width, 4)
         nn.init.constant_(self.classify.bias, RARE)
