@@ -74,7 +74,6 @@ class Model:
     source: str | None = None  # what it was loaded from
     split: SplitRecord | None = None
     is_published = False
-    criterion: torch.nn.Module = SetCriterion()  # of `loss`
     _description: Checkpoint | None = None  # without the weights
 
     def __init__(
@@ -91,6 +90,7 @@ class Model:
     ) -> None:
         self.categories, self.sizing, self.hardware = categories, sizing, hardware
         self.cameras = cameras or Cameras()
+        self.criterion: torch.nn.Module = SetCriterion()  # of `loss`
         self.threshold = USUAL_THRESHOLD if threshold is None else threshold
         self._detector = detector.to(hardware.device).eval()
         self.network = prepared_copy(detector, hardware) if final else detector

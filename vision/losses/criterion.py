@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from vision.errors import UserError
 from vision.losses.alignment import alignment_loss
 from vision.losses.dense_matcher import CELLS_PER_OBJECT, dense_match
 from vision.losses.matcher import HungarianMatcher
@@ -130,7 +131,10 @@ class DetectorWithLoss(nn.Module):
         output = self.detector(images, denoiser.draw(targets) if denoiser else None)
         with torch.autocast(images.device.type, enabled=False):
             output.logits, output.boxes = output.logits.float(), output.boxes.float()
-            return self.criterion(output, targets, totals)
+            losses = self.criterion(output, targets, totals)
+        if not (isinstance(losses, dict) and all(torch.is_tensor(one) and one.ndim == 0 for one in losses.values())):
+            raise UserError(f"{type(self.criterion).__name__} must return a dict of scalar tensors, by their names.")
+        return losses
 
 
 def _stacked(sets: list[Predictions]) -> Predictions:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from vision.backbones import Backbone
+from vision.errors import UserError
 from vision.layers.deformable import Levels
 from vision.structures import DenoisingQueries, Output
 
@@ -43,7 +44,10 @@ class Detector(nn.Module):
     def detect(self, maps: list[Tensor], denoising: DenoisingQueries | None) -> Output:
         """`forward`, from the backbone's maps on."""
         memory = self.encoder(Levels.of(self.neck(maps)))
-        return self.head(memory, denoising) if denoising else self.head(memory)
+        output = self.head(memory, denoising) if denoising else self.head(memory)
+        if not isinstance(output, Output):
+            raise UserError(f"{type(self.head).__name__} must return a vision.structures.Output(logits, boxes).")
+        return output
 
 
 class RGBTDetector(Detector):

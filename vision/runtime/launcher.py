@@ -46,15 +46,26 @@ def launch(function: str, job: Any, devices: int, callback: Callable[[Any], Any]
             for rank in ranks:
                 rank.send_signal(number)
 
+        def answer(message: Any) -> Any:
+            try:
+                return callback(message)
+            except Exception as error:  # the ranks save and stop first
+                failures.append(error)
+                forward(signal.SIGTERM, None)
+                return None
+
+        failures: list[Exception] = []
         try:
             with handling_stops(forward):
                 while None in (codes := [rank.poll() for rank in ranks]) and not any(codes):
                     if ours.poll(0.05):
-                        ours.send(callback(ours.recv()))
+                        ours.send(answer(ours.recv()))
         finally:
             for rank in ranks:
                 rank.kill()
                 rank.communicate()
+        if failures:
+            raise failures[0]
         return _outcome(scratch, codes)
 
 

@@ -36,7 +36,7 @@ def check_data(
         The dataset as training would read it.
     """
     if is_config(existing(data)):
-        settings = load_config(data, overrides)
+        settings = load_config(data, {**(overrides or {}), "plugins": []})  # such a file may come with the data
     else:
         settings = load_config(config, {**(overrides or {}), "data.path": str(data)})
     path = settings.data_path(data)
