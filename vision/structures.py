@@ -138,7 +138,7 @@ class Detections:
         return len(self.names)
 
     def __getitem__(self, rows: int | slice | list[Any] | np.ndarray) -> Detections:
-        """Those that a mask, a slice, some indices or one index pick, as in `found[found.scores > 0.9]`."""
+        """Select `rows` by a mask, a slice, a list of indices or one index, as in `found[found.scores > 0.9]`."""
         if isinstance(rows, bool | np.bool_):
             raise TypeError("A single True or False picks no detections. Give a mask, such as np.isin(names, [...]).")
         picked = np.atleast_1d(np.arange(len(self))[rows])

@@ -56,7 +56,12 @@ def load(source: str | Path, device: str = "auto", precision: str = "auto") -> "
 
 
 class Model:
-    """A detector that is ready to predict.
+    """A detector with its classes and preprocessing, as `vision.load` and `vision.create_model` return it.
+
+    Attributes:
+        categories: The classes, each with an `id` and a `name`, in the order of the logits.
+        threshold: The default score threshold. It can be set, and `save` stores it.
+        criterion: The module that computes `loss`. It can be replaced.
 
     Args:
         detector: The plain fp32 network.
@@ -173,7 +178,14 @@ class Model:
     def predict(
         self, source: Any, threshold: float | None = None, *, thermal: Any = None, tile: int | None = None
     ) -> Any:
-        """Takes a path, a PIL image or an RGB array, and for pairs the `thermal` one too. A list gives a list."""
+        """The `Detections` of one image, or a list of them for a list of images.
+
+        Args:
+            source: A path, a PIL image or a uint8 RGB array [H, W, 3], or a list of these.
+            threshold: The lowest score to keep; by default, the model's own.
+            thermal: For an RGB-T model, the thermal image or images, in the same form.
+            tile: Cut large images into overlapping tiles of this side, in pixels.
+        """
         if not isinstance(source, list | tuple):
             return self.predict([source], threshold, thermal=[thermal], tile=tile)[0]
         if thermal is not None and not (isinstance(thermal, list | tuple) and len(thermal) == len(source)):
@@ -202,7 +214,13 @@ class Model:
         return self.detect(lambda pair: self.read(*pair), pairs, threshold, tile=tile)
 
     def attention(self, source: Source, rank: int = 1, *, thermal: Source = None) -> Image.Image:
-        """Where the decoder looks for the detection of this rank, 1 being the best."""
+        """A picture of the last decoder layer's cross-attention for one detection.
+
+        Args:
+            source: A path, a PIL image or an RGB array.
+            rank: Which detection, by score; 1 is the best.
+            thermal: For an RGB-T model, the thermal image.
+        """
         from vision.visualization.attention import query_attention
 
         frame = self.read(source, thermal)
@@ -212,7 +230,7 @@ class Model:
         return query_attention(self, frame, found[rank - 1 : rank])
 
     def cls_attention(self, source: Source, *, thermal: Source = None) -> Image.Image:
-        """Where a ViT backbone's CLS token looks."""
+        """A picture of a ViT backbone's CLS-token attention on the image `source`, with `thermal` for a pair."""
         from vision.visualization.attention import cls_attention
 
         return cls_attention(self, self.read(source, thermal))

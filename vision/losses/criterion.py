@@ -49,7 +49,13 @@ class SetCriterion(nn.Module):
         self.denoising_weight, self.alignment_weight = denoising_weight, alignment_weight
 
     def forward(self, output: Output, targets: Targets, totals: Totals | None = None) -> dict[str, Tensor]:
-        """Named scalars, to be summed. Each is divided by `totals`, which by default are this batch's own."""
+        """The loss terms, as named scalars to be summed.
+
+        Args:
+            output: The detector's output.
+            targets: The batch's padded ground truth.
+            totals: The counts that normalise the losses; by default, this batch's own.
+        """
         images, objects = totals or targets.totals()
         per_object = 1 / (objects.clamp(min=1) * output.groups)
 
@@ -77,7 +83,7 @@ class SetCriterion(nn.Module):
         return losses
 
     def box_loss(self, boxes: Tensor, target: Tensor) -> Tensor:
-        """The loss of each pair [...] of predicted and true boxes [..., 4], as cx, cy, w, h from 0 to 1."""
+        """The loss [...] of predicted `boxes` against their `target`, both [..., 4] as cx, cy, w, h from 0 to 1."""
         distance = (boxes - target).abs().sum(-1)
         giou = generalized_iou(to_corners(boxes), to_corners(target))
         return self.l1_weight * distance + self.giou_weight * (1 - giou)
@@ -120,7 +126,7 @@ class SetCriterion(nn.Module):
 
 
 class DetectorWithLoss(nn.Module):
-    """All that is trained: a batch in, named losses out."""
+    """A `detector` and its `criterion` as one module: a batch in, named losses out."""
 
     def __init__(self, detector: Detector, criterion: nn.Module) -> None:
         super().__init__()

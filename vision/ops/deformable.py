@@ -15,11 +15,14 @@ def deformable_attention(
 ) -> Tensor:
     """For each query and head, a weighted sum of bilinear samples from several feature maps.
 
-    value      [B, S, heads, D], the maps flattened and joined
-    shapes     the (height, width) of each map
-    locations  [B, Q, heads, levels, points, 2] as x, y in 0..1; outside a map, or at NaN, the sample is zero
-    weights    [B, Q, heads, levels, points]
-    returns    [B, Q, heads * D] in the type of `value`, computed in fp32 or better
+    Args:
+        value: [B, S, heads, D], the maps flattened and concatenated.
+        shapes: The (height, width) of each map.
+        locations: [B, Q, heads, levels, points, 2] as x, y in 0..1. Outside a map, or at NaN, the sample is zero.
+        weights: [B, Q, heads, levels, points].
+
+    Returns:
+        [B, Q, heads * D] in the dtype of `value`, computed in fp32 or better.
     """
     shapes = [(int(height), int(width)) for height, width in shapes]
     _check_shapes(value, shapes, locations, weights)

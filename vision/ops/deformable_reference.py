@@ -10,7 +10,7 @@ from torch import Tensor
 def deformable_attention_reference(
     value: Tensor, shapes: Sequence[tuple[int, int]], locations: Tensor, weights: Tensor
 ) -> Tensor:
-    """See `deformable_attention`."""
+    """`deformable_attention` in plain PyTorch, with the same `value`, `shapes`, `locations` and `weights`."""
     # grid_sample wants -1..1, and is undefined on NaN and on huge values: move those just outside.
     grids = locations.nan_to_num(-2.0).clamp(-2, 3) * 2 - 1
     grids = rearrange(grids, "b q heads l p xy -> l (b heads) q p xy")
