@@ -5,9 +5,8 @@ model:
     name: swin_tiny
     freeze: 2  # the first two stages hold few weights, but their large maps are slow to train
 
+# The input size, tiles, queries, epochs and batch size follow from the data and the machine, unless they are set:
 # data:
-#   size: 640  # for small objects; unless set, it is 448, or with --init the checkpoint's
-
-train:
-  epochs: 50
-  # batch_size: 16  # unless set, it follows the machine, and so do the learning rates
+#   size: 640
+# train:
+#   minutes: 30

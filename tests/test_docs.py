@@ -15,7 +15,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 
 
 PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
-TESTED_ELSEWHERE = re.compile("--init (facebook|Roboflow)|--devices|nn.Module")
+TESTED_ELSEWHERE = re.compile("--init (facebook|Roboflow)|--resume|--devices|nn.Module")
 
 
 @pytest.fixture

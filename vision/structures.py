@@ -199,12 +199,19 @@ class Sizing:
     """How images are resized for a model.
 
     They are stretched to `size` square or, with `max_size`, scaled until the short side is `size` or the long one
-    `max_size`.
+    `max_size`. With `tile`, that is done to each square of so many of an image's own pixels.
     """
 
     size: int
     max_size: int | None = None
     antialias: bool = True
+    tile: int | None = None
+
+    def scale(self, width: int, height: int) -> np.ndarray:
+        """The factors on x and y from an image's pixels to the input's."""
+        if self.tile:
+            width, height = min(width, self.tile), min(height, self.tile)
+        return np.divide(self.of(width, height), (width, height))
 
     def of(self, width: int, height: int) -> tuple[int, int]:
         if self.max_size is None:

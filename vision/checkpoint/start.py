@@ -11,6 +11,7 @@ from vision.checkpoint.checkpoint import Checkpoint
 from vision.checkpoint.sources import open_checkpoint
 from vision.checkpoint.transfer import inherit_settings, transfer
 from vision.config import Config, changed
+from vision.config.auto import fitted
 from vision.config.build import build_detector, rebuilt_backbone
 from vision.structures import Category
 from vision.utils.console import say
@@ -40,7 +41,7 @@ class Start:
         return cls(config, backbones, init)
 
     def checkpoint(self, categories: list[Category]) -> Checkpoint:
-        config, spec = self.config, self.backbones[0].spec
+        config, spec = fitted(self.config, None)[0], self.backbones[0].spec
         detector = build_detector(config.model, len(categories), *self.backbones)
         if self.init:
             say("\n".join(transfer(self.init, detector, config, categories)))

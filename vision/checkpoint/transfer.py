@@ -29,7 +29,7 @@ _TOWARDS_THE_OTHER = re.compile(r"backbone\.fusion\.levels\.\d+\.(gate|offsets)\
 
 def inherit_settings(config: Config, checkpoint: Checkpoint) -> Config:
     """Fill the model settings and input size that `config` leaves open from the checkpoint. The rest must agree."""
-    given = flattened(config.model_dump(exclude_unset=True))
+    given = {key: value for key, value in flattened(config.model_dump(exclude_unset=True)).items() if value != "auto"}
     stored = flattened({"model": checkpoint.config.model_dump()})
     conflicts = [
         f"\n  {key} is {value}, but {stored.get(key)} in the checkpoint"
@@ -46,6 +46,8 @@ def inherit_settings(config: Config, checkpoint: Checkpoint) -> Config:
     checkpoint.detector(config.init)  # proves that the file is whole, so that any later gap is one the config asked for
     if "data.size" not in given:
         stored |= {f"data.{key}": getattr(checkpoint.sizing, key) for key in ("size", "max_size")}
+        if checkpoint.sizing.tile and "data.max_size" not in given:
+            stored["data.tile"] = checkpoint.sizing.tile
     stored |= {"data.antialias": checkpoint.sizing.antialias, "data.levels": checkpoint.cameras.levels}
     kept = {key: value for key, value in stored.items() if key not in _OF_THE_RUN}
     fusion, has_pairs = checkpoint.config.fusion, given.get("model.cameras", "both") == "both"

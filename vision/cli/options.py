@@ -16,7 +16,10 @@ def _imported(plugins: list[str] | None) -> list[str] | None:
 
 
 ModelSource = Annotated[str, Argument(help=MODEL_HELP)]
-Tile = Annotated[int | None, Option(help="Cut large images into overlapping tiles of this side, in pixels.")]
+Tile = Annotated[
+    int | None,
+    Option(help="Cut images into overlapping tiles of this side; 0 for none.", show_default="as in training"),
+]
 Settings = Annotated[list[str] | None, Argument(help="key=value overrides, such as data.size=640.")]
 Out = Annotated[Path | None, Option(help="Where to write.", show_default="a new folder under runs/")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]

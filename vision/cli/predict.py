@@ -49,7 +49,7 @@ def predict(
 
         from vision.inference.predict import Prediction
 
-        Prediction(loaded, folder, threshold, tile, draw, attention).run(found)
+        Prediction(loaded, folder, threshold, 0 if attention else tile, draw, attention).run(found)
 
 
 @contextmanager

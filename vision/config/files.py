@@ -90,7 +90,9 @@ def validated(settings: Settings, source: object) -> Config:
     try:
         config = Config.model_validate(nested)
     except ValidationError as error:
-        faults = [_explained(one) for one in error.errors()]
+        errors = error.errors()
+        # Of a setting that may be a number or a word, the fault as a number says enough.
+        faults = [_explained(one) for one in errors if len(errors) == 1 or one["loc"][-1:] != ("literal['auto']",)]
     else:
         faults = [fault for key, part in config.parts().items() for fault in _check_part(key, part)]
     if faults:

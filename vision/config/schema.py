@@ -22,6 +22,9 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 ProperFraction = Annotated[float, Field(ge=0, lt=1)]
 PositiveFraction = Annotated[float, Field(gt=0, le=1)]
 Side = Annotated[int, Field(ge=32, le=8192)]
+Auto = Literal["auto"]  # auto.py or training/machine.py fills it in
+
+USUAL_SIZE, USUAL_QUERIES, USUAL_EPOCHS = 448, 300, 50
 
 
 class Section(BaseModel):
@@ -46,7 +49,7 @@ class PartConfig(Section):
     def options(self) -> dict[str, Any]:
         """The keywords for the part's constructor."""
         options = self.model_dump(exclude={"name", *self.NOT_OPTIONS}, exclude_none=True)
-        return options | (self.model_extra or {})
+        return {key: value for key, value in options.items() if value != "auto"} | (self.model_extra or {})
 
 
 class BackboneConfig(PartConfig):
@@ -82,7 +85,7 @@ class HeadConfig(PartConfig):
 
 
 class _HeadConfig(HeadConfig):
-    queries: PositiveInt = 300
+    queries: PositiveInt | Auto = "auto"
     layers: PositiveInt = 2
     heads: PositiveInt = 4
     hidden: PositiveInt = 512
@@ -194,8 +197,9 @@ class DataConfig(Section):
     val: SplitConfig = SplitConfig()
     classes: list[str] | None = None
     encoding: str = "utf-8"
-    size: Side = 448
+    size: Side | Auto = "auto"
     max_size: Side | None = None
+    tile: Annotated[int, Field(ge=32)] | Auto | None = "auto"
     antialias: bool = True
     holdout: Annotated[float, Field(gt=0, lt=1)] = 0.15
     workers: NonNegativeInt | None = None
@@ -205,7 +209,9 @@ class DataConfig(Section):
 
     @model_validator(mode="after")
     def _sides_in_order(self) -> Self:
-        _require(self.max_size is None or self.max_size >= self.size, "max_size must be at least size")
+        if self.max_size:
+            _require(self.size == "auto" or self.max_size >= self.size, "max_size must be at least size")
+            _require(self.tile in (None, "auto"), "tiles are squares, so tile does not go with max_size")
         _require(not self.levels or self.levels[0] < self.levels[1], "levels must be [black, white]")
         described = self.format or self.train.labels or self.val.labels or self.classes
         _require(
@@ -240,9 +246,9 @@ class AugmentConfig(Section):
 
 
 class TrainConfig(Section):
-    epochs: PositiveInt = 50
+    epochs: PositiveInt | Auto | None = "auto"
     minutes: PositiveFloat | None = None
-    batch_size: PositiveInt | Literal["auto"] = "auto"
+    batch_size: PositiveInt | Auto = "auto"
     accumulate: PositiveInt = 1
     lr: PositiveFloat = 1e-3
     muon_lr: PositiveFloat | None = 2e-3
@@ -258,16 +264,23 @@ class TrainConfig(Section):
     patience: PositiveInt | None = None
     device: str = "auto"
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    compile: bool | Literal["auto"] = "auto"
+    compile: bool | Auto = "auto"
     graphs: bool = True
     loggers: list[Literal["tensorboard", "mlflow", "wandb"]] = ["tensorboard"]
     save_minutes: NonNegativeFloat = 5.0
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
+        _require(self.epochs or self.minutes, "a run needs an end: set epochs or minutes")
         fits = self.batch_size == "auto" or self.accumulate <= self.batch_size
         _require(fits, "accumulate splits the batch, so it cannot exceed batch_size")
         return self
+
+    def most_epochs(self) -> int:
+        """A number even if the minutes alone end the run."""
+        if self.epochs == "auto":
+            return USUAL_EPOCHS
+        return self.epochs or 1_000_000
 
 
 class Config(Section):
@@ -292,10 +305,15 @@ class Config(Section):
 
     def queries(self) -> int | None:
         """The most objects that the head finds in one image, if its config says."""
-        return getattr(self.model.head, "queries", None)
+        queries = getattr(self.model.head, "queries", None)
+        return USUAL_QUERIES if queries == "auto" else queries
 
     def sizing(self) -> Sizing:
-        return Sizing(self.data.size, self.data.max_size, self.data.antialias)
+        """What is still `auto` gets its usual value."""
+        size = USUAL_SIZE if self.data.size == "auto" else self.data.size
+        return Sizing(
+            size, self.data.max_size, self.data.antialias, None if self.data.tile == "auto" else self.data.tile
+        )
 
     def data_path(self, source: object) -> str:
         if self.data.path is None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vision.structures import Category
+from vision.structures import Category, Sizing
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,26 @@ class Split:
     def with_objects(self) -> np.ndarray:
         """[N] whether each image has a box to learn from."""
         return np.bincount(self.owners()[~self.ignored], minlength=len(self)) > 0
+
+    def object_sizes(self, sizing: Sizing | None) -> np.ndarray:
+        """[objects, 2] the width and height of each box that is not ignored: at a model's input, or else as it is."""
+        boxes = self.boxes[~self.ignored]
+        if sizing is None:
+            return boxes[:, 2:] - boxes[:, :2]
+        sizes, which = np.unique(self.sizes, axis=0, return_inverse=True)
+        scales = np.array([sizing.scale(*size) for size in sizes.tolist()])
+        return self.object_sizes(None) * scales[which.ravel()[self.owners()[~self.ignored]]]
+
+    def objects_in_view(self, tile: int | None) -> np.ndarray:
+        """[N] the objects of each image or, with `tile`, those in the fullest square of a grid of that side."""
+        owners, boxes = self.owners()[~self.ignored], self.boxes[~self.ignored]
+        if not tile:
+            return np.bincount(owners, minlength=len(self))
+        cells = (boxes[:, :2] + boxes[:, 2:]) / 2 // tile
+        squares, counts = np.unique(np.column_stack([owners, cells]).astype(int), axis=0, return_counts=True)
+        most = np.zeros(len(self), int)
+        np.maximum.at(most, squares[:, 0], counts)
+        return most
 
     def subset(self, indices: Sequence[int] | np.ndarray) -> "Split":
         """The given images, in their present order."""

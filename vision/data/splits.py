@@ -32,7 +32,7 @@ def training_splits(dataset: Dataset, holdout: float, earlier: SplitRecord | Non
         holdout: the share to hold out if there is no validation split.
         earlier: the record of the model that the run starts from. What that was trained on is never validated on.
     """
-    earlier, name = earlier or _NO_RECORD, _pool_name(dataset)
+    earlier, name = earlier or _NO_RECORD, pool_name(dataset)
     pool, notes = without_test_images(dataset.splits[name], dataset)
     val = dataset.splits.get("val") if name == "train" else None
 
@@ -56,7 +56,7 @@ def training_splits(dataset: Dataset, holdout: float, earlier: SplitRecord | Non
 
 def version_1_splits(dataset: Dataset, holdout: float, seed: int) -> TrainingSplits:
     """The images of a run that began under format version 1, which drew the held-out ones by its seed."""
-    name = _pool_name(dataset)
+    name = pool_name(dataset)
     train, val = dataset.splits[name], dataset.splits.get("val")
     if name != "train" or val is None:
         order = np.random.default_rng(seed).permutation(len(train))
@@ -75,7 +75,7 @@ def is_copied_in(train: Split, other: Split) -> bool:
     return bool(np.isin(train.digests[train.with_objects()], other.digests).all())
 
 
-def _pool_name(dataset: Dataset) -> str:
+def pool_name(dataset: Dataset) -> str:
     """The split that training draws on."""
     name = next((name for name in ("train", UNSPLIT, "val") if name in dataset.splits), None)
     if name is None:

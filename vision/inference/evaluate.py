@@ -55,7 +55,7 @@ def evaluate(
         out: A folder for metrics.json, results.json and the report. An earlier evaluation in it is moved aside.
         shift: For pairs, move the camera that the boxes are not drawn on by so many pixels.
         drop: For pairs, blank the "visible" or the "thermal" camera.
-        tile: Detect in overlapping tiles of this side.
+        tile: Detect in overlapping tiles of this side; by default as in training, and 0 for whole images.
         protocol: "coco", or "kaist" to add the miss rate. By default "kaist" for data in KAIST's own format.
         max_detections: The most that count for each class and image. By default it follows the most crowded image.
         engine: "hotcoco" or "pycocotools".
@@ -91,7 +91,7 @@ def score_model(
         model=model.source,
         threshold=model.threshold,
         threshold_from="default" if model.is_published else "model",
-        tile=tile,
+        tile=model.tile_for(tile),
         shift=shift or None,
         drop=drop,
         precision=model.hardware.precision,

@@ -19,6 +19,7 @@ from vision.models.detector import Detector
 from vision.models.postprocess import class_scores
 from vision.ops.boxes import to_corners
 from vision.utils.atomic import atomic_file
+from vision.utils.console import say
 from vision.utils.folders import keep_earlier
 from vision.utils.locks import locked
 
@@ -65,6 +66,8 @@ def export(model: str | Path, out: str | Path, image_size: tuple[int, int] | Non
     loaded = load(model, "cpu", "fp32")
     if image_size and loaded.sizing.max_size is None:
         raise UserError(f"{model} stretches every image to one square, so it takes no --image-size. Leave it out.")
+    if tile := loaded.sizing.tile:
+        say(f"The model was trained on tiles of {tile} px. The file takes one such tile at a time, not a whole image.")
     network, size = _Deployed(loaded.detector).eval(), loaded.sizing.of(*image_size or _USUAL_IMAGE)
     images = _test_images(size, len(loaded.detector.mean))
     for chatty in ("torch.onnx", "onnxscript", "onnx_ir"):

@@ -208,7 +208,8 @@ class Model:
             sources: An image, a video, a folder of them in the order of their names, or an iterable of any of these.
             threshold: The least score to keep; by default, the model's own.
             thermal: The thermal partners, in the same form. The files of two folders pair by name.
-            tile: Cut large images into overlapping tiles of this side, in pixels.
+            tile: Cut large images into overlapping tiles of this side, in pixels; by default as in training, and 0
+                for whole images.
         """
         pairs = image_pairs(sources, thermal, self.cameras)
         return self.detect(lambda pair: self.read(*pair), pairs, threshold, tile=tile)
@@ -224,7 +225,7 @@ class Model:
         from vision.visualization.attention import query_attention
 
         frame = self.read(source, thermal)
-        found = next(self.detect(lambda frame: frame, [frame], 0))
+        found = next(self.detect(lambda frame: frame, [frame], 0, tile=0))
         if not 1 <= rank <= len(found):
             raise UserError(f"There is no detection of rank {rank}. Give one from 1 to {len(found)}.")
         return query_attention(self, frame, found[rank - 1 : rank])
@@ -268,10 +269,10 @@ class Model:
         threshold = self.threshold if threshold is None else threshold
         if not 0 <= threshold <= 1:
             raise UserError(f"The threshold is {threshold}, but scores run from 0 to 1. Give a value in that range.")
-        if tile is not None:
+        if tile := self.tile_for(tile):
             from vision.inference.tiles import detect_in_tiles  # SciPy is slow to import
 
-            detect_all = partial(self.detect, lambda frame: frame, threshold=0)
+            detect_all = partial(self.detect, lambda frame: frame, threshold=0, tile=0)
             yield from (detect_in_tiles(detect_all, read(item), tile, threshold) for item in items)
             return
         self._follow_the_weights()
@@ -286,6 +287,10 @@ class Model:
                     yield from self._unpacked(*started.popleft(), threshold)
         while started:
             yield from self._unpacked(*started.popleft(), threshold)
+
+    def tile_for(self, asked: int | None) -> int | None:
+        """The side of the tiles, if any: by default the model's own, and none for 0."""
+        return self.sizing.tile if asked is None else asked or None
 
     def resized(self, frame: Frame) -> Frame:
         size = self.sizing.of(*frame.pixels.shape[1::-1])

@@ -81,7 +81,7 @@ class Prediction:
         for tensor in model.network.state_dict().values():
             digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
         threshold = model.threshold if self.threshold is None else self.threshold
-        return {"model_digest": digest.hexdigest(), "threshold": threshold, "tile": self.tile}
+        return {"model_digest": digest.hexdigest(), "threshold": threshold, "tile": model.tile_for(self.tile)}
 
     def _images(self, sources: Sequence[Source]) -> None:
         def read(source: Source) -> _Item | None:

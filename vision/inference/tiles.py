@@ -42,6 +42,12 @@ def detect_in_tiles(
     return found[found.scores >= threshold]
 
 
+def count_passes(size: tuple[int, int], tile: int | None) -> int:
+    """How often the network runs for an image of this width and height."""
+    tiles = len(_spans(size[0], tile)) * len(_spans(size[1], tile)) if tile else 1
+    return tiles + 1 if tiles > 1 else 1
+
+
 def _spans(length: int, tile: int) -> list[tuple[int, int]]:
     """The starts and ends of evenly spaced tiles along one side."""
     last_start = max(length - tile, 0)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from vision.config import Config, is_config, load_config
+from vision.config.auto import fitted, plan_in_words
 from vision.data.checks.findings import findings
 from vision.data.dataset import open_dataset
 from vision.data.formats.coco_writer import check_replaceable, write_coco
@@ -53,6 +54,10 @@ def _check(settings: Config, path: str, folder: Path, to_coco: Path | None) -> D
 
     for part in describe(dataset):
         console.print(part)
+    pool = dataset.splits.get("train") or next(iter(dataset.splits.values()))
+    settings, choices = fitted(settings, pool)
+    if choices:
+        say(f"\n{plan_in_words(choices)}")
     warnings = findings(dataset.splits, dataset.categories, settings.sizing(), settings.queries())
     for title, lines in (("Repaired or assumed", dataset.notes), ("Worth a look", warnings)):
         say("\n  ".join([f"\n{title}:", *(lines or ["Nothing."])]))
@@ -62,9 +67,9 @@ def _check(settings: Config, path: str, folder: Path, to_coco: Path | None) -> D
 
     from vision.training.batches import training_batches  # torch takes seconds to import
 
-    batches = training_batches(settings, next(iter(dataset.splits.values())))
+    batches = training_batches(settings, pool)
     keep_earlier(folder, ["labels.jpg", "augmented.jpg"])
     draw_labels(dataset, batches, folder / "labels.jpg")
-    draw_augmented(dataset, batches, settings.data.size, settings.augment.mosaic, folder / "augmented.jpg")
+    draw_augmented(dataset, batches, settings.sizing().size, settings.augment.mosaic, folder / "augmented.jpg")
     say(f"\nlabels.jpg and augmented.jpg are in {folder}. See that the boxes sit on their objects.")
     return dataset

@@ -33,7 +33,7 @@ def with_batch_size(config: Config, start: Checkpoint, images: int, hardware: Ha
     own, reason = _SMALL_BATCH, "a small batch learns fastest on this device"
     if hardware.device.type == "cuda":
         fitting = _images_that_fit(config, start.detector("the first weights"), hardware)
-        for_enough_steps = images * train.epochs / _LEAST_STEPS / ranks
+        for_enough_steps = images * train.most_epochs() / _LEAST_STEPS / ranks
         limits = {
             "a larger batch would hardly be faster": _FULL_BATCH,
             f"the run should take {_LEAST_STEPS:,} steps": max(for_enough_steps, _SMALL_BATCH),
@@ -57,7 +57,7 @@ def should_compile(config: Config, images: int, hardware: Hardware, ranks: int) 
     train = config.train
     if train.compile != "auto":
         return train.compile
-    megapixels = images * train.epochs * config.data.size**2 / 1e6
+    megapixels = images * train.most_epochs() * config.sizing().size ** 2 / 1e6
     minutes = min(megapixels * _MINUTES_PER_MEGAPIXEL / ranks, train.minutes or math.inf)
     sizes = 1 if config.augment.start_size == 1 else 4
     return hardware.device.type == "cuda" and minutes >= sizes * _MINUTES_TO_REPAY_COMPILING
@@ -81,7 +81,7 @@ def _images_that_fit(config: Config, detector: nn.Module, hardware: Hardware) ->
     weights = sum(parameter.nbytes for parameter in detector.parameters())
     room = hardware.free_memory() - _COPIES_OF_WEIGHTS * weights
     try:
-        one, two = (_saved_bytes(detector, images, config.data.size, hardware.precision) for images in (1, 2))
+        one, two = (_saved_bytes(detector, images, config.sizing().size, hardware.precision) for images in (1, 2))
     except Exception:  # a user's part may need real values
         return _SMALL_BATCH
     return room / (_COPIES_OF_ACTIVATIONS * max(two - one, 1))

@@ -8,17 +8,18 @@ from vision.checkpoint.checkpoint import Checkpoint
 from vision.checkpoint.model_file import FORMAT_VERSION
 from vision.checkpoint.start import Start
 from vision.config import Config, changed
+from vision.config.auto import fitted, plan_in_words
 from vision.data.checks.findings import findings
 from vision.data.dataset import open_dataset
 from vision.data.records import Dataset, Split
-from vision.data.splits import TrainingSplits, is_copied_in, training_splits, version_1_splits
+from vision.data.splits import TrainingSplits, is_copied_in, pool_name, training_splits, version_1_splits
 from vision.data.synthetic import generate_sample
 from vision.errors import UserError
 from vision.evaluation.coco import Metrics
 from vision.runtime.device import Hardware
 from vision.structures import SplitRecord
 from vision.training.machine import with_batch_size
-from vision.training.resume import check_data_is_unchanged, describe_data, resumed_config, settings_of
+from vision.training.resume import check_data_is_unchanged, describe_data, resumed_config, settings_of, with_new_length
 from vision.utils.console import say
 from vision.utils.folders import BEST, RESUME
 
@@ -43,7 +44,11 @@ def plan_new_run(asked: Config, hardware: Hardware, ranks: int) -> Plan:
     dataset, splits = _open_data(config, start.init.split if start.init else None)
     if start.init:
         _check_history_is_known(start.init, config, dataset)
-    checkpoint = replace(start.checkpoint(dataset.categories), split=splits.record)
+    config, choices = fitted(config, dataset.splits[pool_name(dataset)], asked)
+    if choices:
+        say(plan_in_words(choices))
+    _say_findings(config, dataset, splits)
+    checkpoint = replace(replace(start, config=config).checkpoint(dataset.categories), split=splits.record)
     config = with_batch_size(config, checkpoint, len(splits.train), hardware, ranks)
     setup = {
         "asked": settings_of(asked),
@@ -59,6 +64,9 @@ def plan_resumed_run(asked: Config, folder: Path) -> Plan:
     config = resumed_config(asked, setup := state.training["setup"], folder)
     dataset, splits = _open_data(config, state.split, began_as_version_1=setup["format_version"] == 1)
     check_data_is_unchanged(describe_data(dataset.categories, splits.train, splits.val), setup, folder)
+    config = fitted(config, None)[0]  # settings that are newer than the run
+    _say_findings(config, dataset, splits)
+    state = replace(state, training=with_new_length(config, state.training, len(splits.train), folder))
     say(f"Resuming after step {state.training['state']['step']}.")
     state = replace(state, config=config.model, split=splits.record)
     plan = Plan(config, dataset.root, splits.train, splits.val, state, setup | {"used": settings_of(config)})
@@ -102,7 +110,12 @@ def _open_data(
         f"{config.data.path}: {dataset.format}, {len(dataset.categories)} classes, {len(train)} training images with "
         f"{len(train.boxes)} boxes, {len(val)} validation images."
     )
-    warnings = findings({"train": train, "val": val}, dataset.categories, config.sizing(), config.queries())
-    for note in (*dataset.notes, *splits.notes, *warnings):
+    for note in (*dataset.notes, *splits.notes):
         say(note)
     return dataset, splits
+
+
+def _say_findings(config: Config, dataset: Dataset, splits: TrainingSplits) -> None:
+    named = {"train": splits.train, "val": splits.val}
+    for finding in findings(named, dataset.categories, config.sizing(), config.queries()):
+        say(finding)

@@ -1,5 +1,6 @@
 """What a run was started with, so that a resumed run can name what has changed."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from vision.data.checks.images import digest
 from vision.data.records import Split
 from vision.errors import UserError
 from vision.structures import Category
+from vision.training.schedule import Schedule, TrainState
 
 # These say where and how a run is computed, not what it computes.
 _MAY_CHANGE = {
@@ -18,6 +20,7 @@ _MAY_CHANGE = {
     *(f"data.{split}.{part}" for split in ("train", "val") for part in ("labels", "images")),
     *(f"train.{key}" for key in ("accumulate", "compile", "device", "graphs", "loggers", "precision", "save_minutes")),
 }
+_LENGTH = {"train.epochs", "train.minutes"}
 
 
 def settings_of(config: Config) -> dict[str, Any]:
@@ -41,12 +44,38 @@ def resumed_config(asked: Config, setup: dict[str, Any], folder: Path) -> Config
     used = settings_of(validated(used, folder))  # with the defaults of settings that are newer than the run
     changes = {key: value for key, value in now.items() if value not in (then.get(key, used.get(key)), used.get(key))}
     _refuse(
-        {key: (used.get(key), value) for key, value in changes.items() if key not in _MAY_CHANGE and value != "auto"},
+        {
+            key: (used.get(key), value)
+            for key, value in changes.items()
+            if key not in _MAY_CHANGE | _LENGTH and value != "auto"
+        },
         f"The config differs from that of the run in {folder}",
         f"Resume with {folder / 'config.yaml'} as the config",
     )
     free = {key: now[key] for key in _MAY_CHANGE & flattened(asked.model_dump(exclude_unset=True)).keys()}
-    return validated(used | {key: value for key, value in free.items() if value is not None}, folder)
+    free = {key: value for key, value in free.items() if value is not None}
+    return validated(used | free | _length(now, changes), folder)
+
+
+def _length(now: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """The epochs and minutes, if the user gives a new limit. The other one then holds only if it is given too."""
+    given = {key: None if now[key] == "auto" else now[key] for key in _LENGTH}
+    return given if any(given[key] for key in _LENGTH & changes.keys()) else {}
+
+
+def with_new_length(config: Config, training: dict[str, Any], train_images: int, folder: Path) -> dict[str, Any]:
+    """The `training` of a resume state. With a new length, it goes on where a run of that length would be."""
+    train, used = config.train, training["setup"]["used"]
+    if (train.epochs, train.minutes) == (used["train.epochs"], used["train.minutes"]):
+        return training
+    schedule = Schedule(config, train_images, 1, TrainState(**training["state"]))
+    schedule.change_length()
+    if schedule.done >= 1:
+        raise UserError(
+            f"The run in {folder} has had {schedule.epoch:.1f} epochs in {schedule.state.now / 60:.1f} minutes. "
+            "train.epochs and train.minutes count from its start, so give more than that."
+        )
+    return training | {"state": asdict(schedule.state)}
 
 
 def check_data_is_unchanged(now: dict[str, str], setup: dict[str, Any], folder: Path) -> None:

@@ -14,6 +14,7 @@ from vision.errors import NonFiniteOutput, UserError, listing
 from vision.evaluation.coco import detection_cap
 from vision.evaluation.summary import About, write_metrics
 from vision.inference.model import Model
+from vision.inference.tiles import count_passes
 from vision.losses import DetectorWithLoss
 from vision.runtime.clock import Clock, handling_stops
 from vision.runtime.device import Hardware
@@ -96,7 +97,8 @@ def _build_trainer(plan: Plan, folder: Path, started: float, hardware: Hardware,
     step = TrainStep(network, config.train, hardware, world, config.seed, compiled)
     if saved:
         step.restore(saved["step"], start.training_tensors)
-    schedule = Schedule(config, len(plan.train), len(plan.val), TrainState(**saved.get("state", {})))
+    passes = sum(count_passes(plan.val.size(index), start.sizing.tile) for index in range(len(plan.val)))
+    schedule = Schedule(config, len(plan.train), passes, TrainState(**saved.get("state", {})))
     batches = training_batches(config, plan.train, world.rank, world.size)
     batches.fixed_shapes = step.run_gradients.recorder is not None
     batches.keep_decoded(machine.cache_bytes(config, world))
@@ -110,6 +112,7 @@ def _build_trainer(plan: Plan, folder: Path, started: float, hardware: Hardware,
         images=len(plan.val),
         cap=config.train.max_detections or detection_cap(plan.val),
         threshold=plan.best_threshold,
+        tile=start.sizing.tile,
         precision=hardware.precision,
     )
     return Trainer(
@@ -150,9 +153,10 @@ def _loggers(config: Config, trainer: Trainer, stack: ExitStack) -> list[Callbac
 
 
 def _announce(config: Config, folder: Path, hardware: Hardware, world: Distributed) -> None:
-    limit = f" or {config.train.minutes:g} minutes" if config.train.minutes else ""
+    train = config.train
+    limits = [f"{value:g} {unit}" for value, unit in ((train.epochs, "epochs"), (train.minutes, "minutes")) if value]
     ranks = f"{world.size} x " if world.size > 1 else ""
-    say(f"Training on {ranks}{hardware} for up to {config.train.epochs} epochs{limit}, into {folder}.")
+    say(f"Training on {ranks}{hardware} for up to {' or '.join(limits)}, into {folder}.")
     if (idle := world.size - int(config.train.batch_size)) > 0:
         say(f"{idle} of the {world.size} ranks get no image. Set train.batch_size={2 * world.size} to use them.")
 

@@ -29,6 +29,7 @@ class TrainState:
     saved: float = 0.0
     best_ap: float = 0.0
     stale_validations: int = 0  # those since the best
+    warmup_start: float = 0.0  # the progress at which the run was last given a new length
 
 
 class Schedule:
@@ -36,11 +37,12 @@ class Schedule:
         self.config, self.train_images, self.val_images = config, train_images, val_images
         self.state, train = state or TrainState(), config.train
         self.batch_size = int(train.batch_size)
-        self.steps = math.ceil(train.epochs * train_images / self.batch_size)
+        epochs = train.most_epochs()
+        self.steps = math.ceil(epochs * train_images / self.batch_size)
         self._stopped = False
         self._budget = 60 * (train.minutes or math.inf)
         cheap_enough = math.ceil(val_images / train_images / _VALIDATION_SHARE)
-        self._validate_every = train.validate_every or max(1, min(cheap_enough, train.epochs // _LEAST_VALIDATIONS))
+        self._validate_every = train.validate_every or max(1, min(cheap_enough, epochs // _LEAST_VALIDATIONS))
 
     @property
     def done(self) -> float:
@@ -99,6 +101,13 @@ class Schedule:
         """End the run early. A resumed one goes on."""
         self._stopped, self.state.validation_is_due = True, validate_first
 
+    def change_length(self) -> None:
+        """Take up the config's length in mid-run. The rates may have reached zero, so they warm up again."""
+        state = self.state
+        left = self._seconds_left()
+        state.time_done = state.now / (state.now + left) if left > 0 else 1
+        state.warmup_start, state.stale_validations, state.step_end = self.done, 0, state.now
+
     def save_is_due(self) -> bool:
         return self.finished or self.state.now - self.state.saved >= 60 * self.config.train.save_minutes
 
@@ -106,13 +115,13 @@ class Schedule:
         """The next step's factor on every learning rate: up, level, then straight down to zero."""
         train = self.config.train
         middle = self.done + 0.5 / self.steps  # of the step, so that neither the first nor the last has rate zero
-        rising = middle / train.warmup if train.warmup else 1
+        rising = (middle - self.state.warmup_start) / train.warmup if train.warmup else 1
         falling = (1 - middle) / train.decay
         return max(min(rising, 1, falling), 0)
 
     def batch_specs(self) -> Iterator[BatchSpec]:
         """What to load for each step. Workers ask a few steps ahead."""
-        augment, size, batch = self.config.augment, self.config.data.size, self.batch_size
+        augment, size, batch = self.config.augment, self.config.sizing().size, self.batch_size
         for step in range(self.state.step, self.steps):
             done = max(step / self.steps, self.state.time_done)
             # Sizes grow in few steps, since each new one has to warm up the kernels' caches.

@@ -19,7 +19,7 @@ def findings(
 ) -> list[str]:
     notes = [*_identical_images(splits), *_absent_classes(splits, categories)]
     for name, split in splits.items():
-        notes += [*_small_objects(name, split, sizing), *_crowded_images(name, split, queries)]
+        notes += [*_small_objects(name, split, sizing), *_crowded_images(name, split, queries, sizing.tile)]
     return notes
 
 
@@ -41,10 +41,7 @@ def _absent_classes(splits: Mapping[str, Split], categories: Sequence[Category])
 
 
 def _small_objects(name: str, split: Split, sizing: Sizing) -> Iterator[str]:
-    sizes, which = np.unique(split.sizes, axis=0, return_inverse=True)
-    scales = np.array([sizing.of(*size) for size in sizes.tolist()]) / sizes
-    owners, boxes = split.owners()[~split.ignored], split.boxes[~split.ignored]
-    sides = (boxes[:, 2:] - boxes[:, :2]) * scales[which.ravel()[owners]]
+    owners, sides = split.owners()[~split.ignored], split.object_sizes(sizing)
     small = np.sqrt(sides.prod(1)) < _LEAST_SIDE
     thin = ~small & (sides.min(1) < _LEAST_SIDE)
     for fault, where, chosen in (("small", "across", small), ("thin", "on their short side", thin)):
@@ -52,12 +49,12 @@ def _small_objects(name: str, split: Split, sizing: Sizing) -> Iterator[str]:
             examples = listing((split.path(index).name for index in np.unique(owners[chosen])), 3)
             yield (
                 f"{chosen.sum():,} of the {len(sides):,} boxes in '{name}' are too {fault} at data.size={sizing.size}: "
-                f"under {_LEAST_SIDE} pixels {where} ({examples}). Raise data.size, or cut the images into tiles."
+                f"under {_LEAST_SIDE} pixels {where} ({examples}). Raise data.size, or set a smaller data.tile."
             )
 
 
-def _crowded_images(name: str, split: Split, queries: int | None) -> Iterator[str]:
-    objects = np.bincount(split.owners()[~split.ignored])
+def _crowded_images(name: str, split: Split, queries: int | None, tile: int | None) -> Iterator[str]:
+    objects = split.objects_in_view(tile)
     if queries and (crowded := (objects > queries).sum()):
         yield (
             f"{crowded} images in '{name}' have more objects than the model's {queries} queries, up to {objects.max()} "
