@@ -102,17 +102,17 @@ def inference() -> None:
 
 
 class BusyShare:
-    """A callback that profiles the steps between two records of the log."""
+    """A callback that profiles 40 steps at the full input size, in a run of 1,000 or more."""
 
     def __init__(self) -> None:
         self.profile = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
         self.started, self.share = 0.0, float("nan")
 
     def __call__(self, record: dict) -> None:
-        if (record["kind"], record["step"]) == ("train", 100):
+        if (record["kind"], record["step"]) == ("train", 840):
             self.profile.start()
             self.started = time.perf_counter()
-        elif (record["kind"], record["step"]) == ("train", 140):
+        elif (record["kind"], record["step"]) == ("train", 880):
             torch.cuda.synchronize()
             seconds = time.perf_counter() - self.started
             self.profile.stop()
@@ -122,7 +122,10 @@ class BusyShare:
 def run() -> None:
     """Whole runs on the defaults: on Aquarium if VIPER_DATA has it, and else on the sample from random weights."""
     with tempfile.TemporaryDirectory() as folder:
-        data, settings = Path(os.environ.get("VIPER_DATA", folder), "aquarium"), {"train.epochs": 20}
+        data, settings = (
+            Path(os.environ.get("VIPER_DATA", folder), "aquarium"),
+            {"train.epochs": 20, "train.validate_every": 20},
+        )
         if not data.exists():
             data, settings = generate_sample(Path(folder, "sample")), settings | {"model.backbone.pretrained": False}
         for graphs, seed in ((True, 0), (True, 1), (False, 0)):

@@ -1,5 +1,6 @@
 """What only a GPU can show. None of it needs a download."""
 
+import gc
 import json
 import signal
 import subprocess
@@ -137,6 +138,17 @@ def test_after_a_failed_capture_the_plain_function_runs_and_can_draw(when, capsy
     assert "runs without CUDA graphs" in capsys.readouterr().out
 
 
+def test_the_other_graphs_outlive_one_that_is_dropped():
+    graphed = Graphed(lambda matrix: [matrix @ matrix.T], "product", torch.device("cuda"))
+    matrices = [torch.randn(8 + rows, 65536, device="cuda") for rows in range(9)]
+    for matrix in matrices:
+        graphed(matrix), graphed(matrix), graphed(matrix)
+    torch.cuda.empty_cache()
+    bystanders = [torch.ones(1 << 23, device="cuda") for _ in range(4)]
+    torch.testing.assert_close(graphed(matrices[-1])[0], matrices[-1] @ matrices[-1].T, atol=0.5, rtol=1e-3)
+    assert len(graphed.graphs) == 8 and all((one == 1).all() for one in bystanders)
+
+
 def test_graphed_predictions_equal_plain_ones(trained, blocks):
     images, model = sorted(blocks.glob("*/*.png")), vision.load(trained.best, "cuda", "fp32")
     found = model.predict(images, 0)
@@ -180,7 +192,7 @@ def test_the_compiled_graph_keeps_the_triton_kernel(tiny):
 def test_the_advice_on_running_out_of_memory_works(make_blocks, tiny, tmp_path):
     data = make_blocks({1: "red"}, train=16, val=16)
     settings = tiny | {"data.size": 1024, "train.batch_size": 16, "data.workers": 0}
-    torch.cuda.empty_cache()
+    gc.collect(), torch.cuda.empty_cache()
     torch.cuda.set_per_process_memory_fraction(2**31 / torch.cuda.get_device_properties(0).total_memory)
     try:
         for _ in range(5):

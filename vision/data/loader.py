@@ -1,6 +1,8 @@
 """Training batches. Each is a pure function of its `BatchSpec`, so workers cannot change what is drawn."""
 
 import functools
+import gc
+import re
 import signal
 import sys
 import threading
@@ -12,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from vision.data.cache import ImageCache
 from vision.data.frames import read_frame
@@ -61,7 +63,7 @@ class TrainingBatches(Dataset):
     ) -> Generator[list[Batch], None, None]:
         """Close it after use, since its workers ignore signals."""
         # With a generator of its own, the loader leaves the model's random state alone.
-        options: dict[str, Any] = {"generator": torch.Generator(), "worker_init_fn": _leave_signals_to_the_trainer}
+        options: dict[str, Any] = {"generator": torch.Generator(), "worker_init_fn": _start_worker}
         if workers and sys.platform == "linux":
             options["multiprocessing_context"] = "fork"  # only forked workers share the cache
         loader = DataLoader(self, None, sampler=specs, num_workers=workers, pin_memory=pinned, **options)
@@ -70,6 +72,10 @@ class TrainingBatches(Dataset):
             with _children_unwatched():
                 yield from batches
         except RuntimeError as error:
+            if re.search("shared memory|No space left", str(error)):
+                raise UserError(
+                    "The loader's workers ran out of shared memory. Lower data.workers or, in Docker, raise --shm-size."
+                ) from None
             if "exited unexpectedly" not in str(error):
                 raise
             raise UserError("A loader worker was killed, perhaps for lack of memory. Lower data.workers.") from None
@@ -88,9 +94,10 @@ class TrainingBatches(Dataset):
             *(self.sample(position, spec.side, spec.mosaic) for position in positions.tolist()), strict=True
         )
         images = torch.from_numpy(np.stack([sample.pixels for sample in samples])).permute(0, 3, 1, 2)
-        return Batch(
-            images, self._targets(samples, spec.side), [self.split.path(i).name for i in indices], int(positions[0])
-        )
+        targets = self._targets(samples, spec.side)
+        if get_worker_info():  # or the queue would do it, and on a failure drop the batch and leave the trainer waiting
+            images, targets = images.share_memory_(), targets.map(Tensor.share_memory_)
+        return Batch(images, targets, [self.split.path(index).name for index in indices], int(positions[0]))
 
     def _targets(self, samples: Sequence[Sample], side: int) -> Targets:
         objects = [(sample.labels, sample.boxes / side) for sample in samples]
@@ -139,8 +146,9 @@ def _children_unwatched() -> Iterator[None]:
         signal.signal(signal.SIGCHLD, handler or signal.SIG_DFL)
 
 
-def _leave_signals_to_the_trainer(_: int) -> None:
-    """Ctrl-C and Slurm signal every process of a job, and the trainer needs its workers until it has saved."""
+def _start_worker(_: int) -> None:
+    gc.freeze()  # to collect the parent's CUDA objects would abort
+    # Ctrl-C and Slurm signal every process of a job, and the trainer needs its workers until it has saved.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
 

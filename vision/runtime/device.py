@@ -1,6 +1,7 @@
 """Choose the device and the precision from the machine."""
 
 import functools
+import gc
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -50,6 +51,7 @@ class Hardware:
 
     def free_memory(self) -> int:
         """Of a CUDA GPU, in bytes."""
+        gc.collect()  # the graphs of earlier models
         torch.cuda.empty_cache()
         return torch.cuda.mem_get_info(self.device)[0]
 

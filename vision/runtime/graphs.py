@@ -16,6 +16,7 @@ from vision.utils.console import say
 _MOST_GRAPHS = 8
 _TOLERANCE = 0.02  # of a result's norm: atomic sums in 16 bits differ from run to run
 _CHECK_SPACING = 4  # the 1st, 2nd, 8th, 32nd, ... replays are checked
+_LOCK = threading.RLock()  # threads would share a graph's inputs, and the stream of the captures
 
 
 def recorder_for(device: torch.device) -> CudaRecorder | None:
@@ -58,12 +59,11 @@ class Graphed:
         self.graphs: OrderedDict[Hashable, _Graph] = OrderedDict()  # the latest used last
         self._plain_calls: Counter[Hashable] = Counter()
         self._calls_before_capture = 1  # the first compiles kernels and fills caches
-        self._lock = threading.Lock()  # threads would share a graph's inputs
 
     def __call__(self, *inputs: Any) -> list[Tensor]:
         if self.recorder is None:
             return self._plain(inputs)
-        with self._lock:
+        with _LOCK:
             key = tuple((one.shape, one.stride(), one.dtype) if torch.is_tensor(one) else one for one in inputs)
             if graph := self.graphs.get(key):
                 self.graphs.move_to_end(key)
@@ -74,6 +74,11 @@ class Graphed:
                 self._plain_calls[key] += 1
                 return self._plain(inputs)
             return self._checked(key, inputs)
+
+    def clear(self) -> None:
+        """Give up the graphs and their memory, when their shapes will not come again."""
+        self.graphs.clear()
+        self.recorder = self.recorder and recorder_for(self.device)
 
     def disable(self) -> None:
         self.recorder = None

@@ -5,6 +5,7 @@ and a GPU replays them as CUDA graphs. Between the two, the ranks add up their g
 """
 
 from collections import deque
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import torch
@@ -62,17 +63,22 @@ class TrainStep:
 
         self._forward = network
         if compiled:
+            # Or checkpointed layers would draw from generators of their own, which no seed reaches.
+            import_module("torch._functorch.config").graphsafe_rng_functionalization = False  # type: ignore[attr-defined]
             self._forward = DetectorWithLoss(torch.compile(network.detector, dynamic=False), network.criterion)  # type: ignore[arg-type]
         device, enabled = hardware.device, config.graphs
         self.run_gradients = Graphed(self.gradients, "backward pass", device, self._gradient_state, enabled)
         self.run_update = Graphed(self.update, "optimiser", device, self._update_state, enabled)
         self._terms: list[str] = []
         self._pending: deque[_Pending] = deque()
-        self._skips = 0
+        self._skips, self._size = 0, torch.Size()
 
     def __call__(self, parts: list[Batch], rate: float = 1.0) -> list[Losses]:
         """Take a step, at this factor on every learning rate. Returns the losses of the steps that have since ended."""
         self.step += 1
+        if (size := parts[0].images.shape[2:]) != self._size:  # the images have grown
+            self._size = size
+            self.run_gradients.clear()
         losses = self.accumulate_gradients(parts)
         if self.average.statistics is not None:
             self.world.broadcast(self.average.statistics)
