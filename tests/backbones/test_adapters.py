@@ -2,6 +2,7 @@ import pytest
 import timm
 import torch
 import transformers
+from torchvision.models import detection
 
 import vision
 from vision.backbones import Backbone, adapters
@@ -48,6 +49,42 @@ def test_torchvision_detectors_train(make, source):
     targets = [{"boxes": BOX, "labels": torch.tensor([1])}] * 2
     assert_trains(model, lambda: sum(model(list(pixels), targets).values()))
     assert model.transform.image_std == list(vision.create_backbone(source).std)
+
+
+@pytest.mark.parametrize("kind", ["FasterRCNN", "MaskRCNN", "KeypointRCNN", "RetinaNet", "FCOS", "mask_rcnn"])
+def test_any_torchvision_detector_steps_and_predicts_with_its_own_defaults(kind, tiny_swin):
+    one_stage = kind in ("RetinaNet", "FCOS")
+    few = {"box_batch_size_per_image": 4, "rpn_post_nms_top_n_test": 2, "box_score_thresh": 0}
+    options = {"min_size": 128, "max_size": 128} | ({"score_thresh": 0} if one_stage else few)
+    pixels = list(images()[:1])
+    if kind == "mask_rcnn":
+        model = adapters.mask_rcnn(tiny_swin, 2, **options)
+    else:
+        model = getattr(detection, kind)(adapters.torchvision_backbone(tiny_swin, one_stage), 2, **options)
+    target = {"boxes": BOX, "labels": torch.tensor([1]), "masks": (pixels[0][:1] == 1).byte()}
+    target["keypoints"] = torch.tensor([30.0, 20, 1]).repeat(1, 17, 1)
+    sum(model(pixels, [target]).values()).backward()
+    assert all(parameter.grad.isfinite().all() for parameter in model.backbone.parameters())
+
+    with torch.no_grad():
+        (found,) = model.eval()(pixels)
+        maps = model.backbone(torch.zeros(1, 3, 128, 128))
+    extra = {"MaskRCNN": "masks", "mask_rcnn": "masks", "KeypointRCNN": "keypoints"}.get(kind, "scores")
+    assert len(found["boxes"]) == len(found[extra]) > 0
+    strides = [128 // level.shape[2] for level in maps.values()]
+    assert strides == ([8, 16, 32, 64, 128] if one_stage else [4, 8, 16, 32, 64])
+    if not one_stage:
+        assert model.roi_heads.box_roi_pool.scales == [1 / 4, 1 / 8, 1 / 16, 1 / 32]
+
+
+def test_a_backbone_sees_its_own_normalisation_under_torchvisions_default(tiny_vit):
+    backbone, pixels, seen = vision.create_backbone(tiny_vit), images(), []
+    backbone.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    model = detection.FCOS(adapters.torchvision_backbone(backbone, one_stage=True), 2, min_size=64, max_size=64)
+    model.eval()(list(pixels))
+    torch.testing.assert_close(seen[0], (pixels - 0.5) / 0.25)
+    with pytest.raises(vision.UserError, match=r"strides=\[4, 8, 16, 32\]"):
+        adapters.torchvision_backbone(vision.create_backbone(tiny_vit, strides=[16, 32]))
 
 
 @pytest.mark.parametrize("kind", CONFIGS)

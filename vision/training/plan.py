@@ -18,6 +18,7 @@ from vision.errors import UserError
 from vision.evaluation.coco import Metrics
 from vision.runtime.device import Hardware
 from vision.structures import SplitRecord
+from vision.training.batches import check_transforms
 from vision.training.machine import with_batch_size
 from vision.training.resume import check_data_is_unchanged, describe_data, resumed_config, settings_of, with_new_length
 from vision.utils.console import say
@@ -42,6 +43,7 @@ def plan_new_run(asked: Config, hardware: Hardware, ranks: int) -> Plan:
     start = Start.of(asked)
     config = _on_the_sample(start.config) if asked.data.path is None else start.config
     dataset, splits = _open_data(config, start.init.split if start.init else None)
+    check_transforms(config, splits.train)
     if start.init:
         _check_history_is_known(start.init, config, dataset)
     config, choices = fitted(config, dataset.splits[pool_name(dataset)], asked)

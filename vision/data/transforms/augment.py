@@ -1,34 +1,56 @@
 """Augmentation. Flip, crop, scale and mosaic together cost one resize of only the pixels that are kept."""
 
-import os
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
+from vision.data.transforms.albumentation import ColourJitter
 from vision.data.transforms.misalign import CHANNELS, ModalityAugment, other_camera, placement, resampled, to_unit
 from vision.data.transforms.resize import resize
+from vision.data.transforms.sample import BACKGROUND, Sample, Transform, areas, enough_in_view
 from vision.structures import Sizing
 
-os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")  # or the import makes a web request
-import albumentations
 
-_BACKGROUND = 114
-_LEAST_VISIBLE = 0.25  # of a box's area; with less in view it is no longer a fair example
+@dataclass(frozen=True)
+class _View:
+    """A part of a source image, and where it goes on a tile. Each array is x, y in pixels."""
 
+    start: np.ndarray  # in the source
+    taken: np.ndarray  # its size there
+    at: np.ndarray  # on the tile
+    drawn: np.ndarray  # its size there
+    flipped: bool
 
-@dataclass
-class Sample:
-    pixels: np.ndarray  # [H, W, 3] uint8, or 4 with thermal last
-    boxes: np.ndarray  # [N, 4] x1, y1, x2, y2 in pixels
-    labels: np.ndarray  # [N]
-    warp: np.ndarray | None = None  # [2, 3] of an augmented pair, as the model gives them
-    regions: np.ndarray = field(default_factory=lambda: np.zeros((0, 4)))  # [R, 4] ignore regions
-    region_labels: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # [R]
+    def place(self, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The source's boxes on the tile, clipped to the view, and of which enough is left."""
+        whole = (boxes - np.tile(self.start, 2)) * np.tile(self.drawn / self.taken, 2)
+        if self.flipped:
+            whole[:, [0, 2]] = self.drawn[0] - whole[:, [2, 0]]
+        visible = whole.clip(0, np.tile(self.drawn, 2))
+        return visible + np.tile(self.at, 2), enough_in_view(areas(visible), areas(whole), self.drawn.prod())
+
+    def to_source(self) -> np.ndarray:
+        """The 3x3 warp from the drawn view's pixels to the source's."""
+        warp = placement(self.taken / self.drawn, self.start)
+        if self.flipped:
+            warp = warp @ placement(np.array([-1, 1]), np.array([self.drawn[0], 0]))
+        return warp
 
 
 class Augmentation:
-    """`flip` is a chance, `scale` a range of zoom, `crop` the least share of a side kept, and `colour` a strength."""
+    """Makes a training image of one source sample or of four.
+
+    Args:
+        sizing: How prediction resizes an image, which is a zoom of 1 here.
+        flip: The chance of a left-right flip.
+        scale: The range of zoom.
+        crop: The least share of a side that is kept.
+        colour: The strength of colour changes.
+        modality: What is done to one camera of a pair.
+        transforms: Applied first, to each source sample, so that the warp between the cameras stays as it is drawn.
+    """
 
     def __init__(
         self,
@@ -38,77 +60,86 @@ class Augmentation:
         crop: float,
         colour: float,
         modality: ModalityAugment | None = None,
+        transforms: Sequence[Transform] = (),
     ) -> None:
         self.sizing, self.flip, self.scale, self.crop, self.modality = sizing, flip, scale, crop, modality
-        jitter = albumentations.ColorJitter(colour, colour, colour, colour / 10, p=1)
-        self.recolour = albumentations.Compose([jitter], strict=True) if colour else None
+        self.recolour = ColourJitter(colour) if colour else None
+        self.transforms = transforms
 
     def __call__(self, samples: list[Sample], side: int, rng: np.random.Generator) -> Sample:
         """A square of `side` pixels from one sample, or a mosaic of four."""
-        canvas = np.full((side, side, samples[0].pixels.shape[2]), _BACKGROUND, np.uint8)
+        canvas = np.full((side, side, samples[0].pixels.shape[2]), BACKGROUND, np.uint8)
         tiles = [(0, 0, side, side)]
         if len(samples) == 4:
             x, y = rng.integers(side * 3 // 10, side * 7 // 10, 2)
             tiles = [(0, 0, x, y), (x, 0, side, y), (0, y, x, side), (x, y, side, side)]
 
         blank, warp = self.modality.draw(side, rng) if self.modality else (None, None)
-        boxes, labels, regions = [], [], []
+        boxes, labels, regions, region_labels = [], [], [], []
         for sample, (left, top, right, bottom) in zip(samples, tiles, strict=True):
-            origin = placement(1, np.array([left, top]))
+            for transform in self.transforms:
+                sample = transform(sample, rng)
+            tile, origin = canvas[top:bottom, left:right], placement(1, np.array([left, top]))
             unwarp = None if warp is None else np.linalg.inv(warp @ origin) @ origin
-            placed, kept = self._paint(sample, canvas[top:bottom, left:right], side / self.sizing.size, unwarp, rng)
-            placed, objects = placed + np.array([left, top, left, top]), len(sample.boxes)
-            boxes.append(placed[:objects][kept[:objects]])
-            labels.append(sample.labels[kept[:objects]])
-            regions.append(placed[objects:])  # one that is out of view is empty, and has no effect
+            view = self._draw_view(sample.pixels, tile, side / self.sizing.size, rng)
+            self._paint(sample.pixels, view, tile, unwarp)
+
+            offset = np.array([left, top, left, top])
+            placed, kept = view.place(sample.boxes)
+            boxes.append(placed[kept] + offset)
+            labels.append(sample.labels[kept])
+            placed, _ = view.place(sample.regions)  # one that is out of view is empty, and has no effect
+            regions.append(placed + offset)
+            region_labels.append(sample.region_labels)
         if self.recolour:
-            self.recolour.set_random_seed(int(rng.integers(2**32)))
-            canvas[..., :3] = self.recolour(image=canvas[..., :3])["image"]
+            canvas[..., :3] = self.recolour(canvas[..., :3], rng)
         if blank:
             canvas[..., CHANNELS[blank]] = 0
-        result = Sample(canvas, np.concatenate(boxes), np.concatenate(labels), regions=np.concatenate(regions))
-        result.region_labels = np.concatenate([sample.region_labels for sample in samples])
+        result = Sample(canvas, np.concatenate(boxes), np.concatenate(labels))
+        result.regions, result.region_labels = np.concatenate(regions), np.concatenate(region_labels)
         if self.modality:
             unit = to_unit((side, side))
             result.warp = np.eye(2, 3) if warp is None else (unit @ warp @ np.linalg.inv(unit))[:2]
         return result
 
-    def _paint(
-        self, sample: Sample, tile: np.ndarray, zoom: float, unwarp: np.ndarray | None, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Draw a random view of the sample on `tile`. Returns its boxes and regions there, and which are still in view.
-
-        With `unwarp`, the other camera shows at each point p of the tile what the reference shows at `unwarp @ p`.
-        """
-        source, room = np.array(sample.pixels.shape[1::-1]), np.array(tile.shape[1::-1])  # width, height
+    def _draw_view(self, pixels: np.ndarray, tile: np.ndarray, zoom: float, rng: np.random.Generator) -> _View:
+        """Choose at random a zoom, as much of the source as then fits the tile, its place and a flip."""
+        source, room = _size(pixels), _size(tile)
         zoom *= np.exp(rng.uniform(*np.log(self.scale)))
-        scale = zoom * np.array(self.sizing.of(*source)) / source / rng.uniform(self.crop, 1, 2)
+        kept_share = rng.uniform(self.crop, 1, 2)
+        scale = zoom * self.sizing.scale(*source) / kept_share
         taken = np.minimum(source, np.ceil(room / scale - 1e-6)).astype(int)
         drawn = np.clip(np.round(taken * scale), 1, room).astype(int)
-        start, at = rng.integers(source - taken + 1), rng.integers(room - drawn + 1)
+        start = rng.integers(source - taken + 1)
+        at = rng.integers(room - drawn + 1)
+        return _View(start, taken, at, drawn, flipped=rng.random() < self.flip)
 
-        view = sample.pixels[start[1] : start[1] + taken[1], start[0] : start[0] + taken[0]]
-        view = resize(view, drawn[0], drawn[1], self.sizing.antialias)
-        whole = (np.concatenate([sample.boxes, sample.regions]) - np.tile(start, 2)) * np.tile(drawn / taken, 2)
-        to_source = placement(taken / drawn, start)
-        if rng.random() < self.flip:
-            view = cv2.flip(view, 1)
-            whole[:, [0, 2]] = drawn[0] - whole[:, [2, 0]]
-            to_source = to_source @ placement(np.array([-1, 1]), np.array([drawn[0], 0]))
+    def _paint(self, pixels: np.ndarray, view: _View, tile: np.ndarray, unwarp: np.ndarray | None) -> None:
+        """With `unwarp`, the other camera shows at each point p of the tile what the reference shows at `unwarp @ p`."""
+        crop = _window(pixels, view.start, view.taken)
+        painted = resize(crop, view.drawn[0], view.drawn[1], self.sizing.antialias)
+        if view.flipped:
+            painted = cv2.flip(painted, 1)
         if self.modality and unwarp is not None:
-            # Only the content moves. A seam or a border that moved with it would give the warp away.
             channels = CHANNELS[other_camera(self.modality.frame)]
-            size = np.maximum(np.round(source * np.minimum(drawn / taken, 1)), 1).astype(int)
-            shrunk = resize(sample.pixels[..., channels], size[0], size[1], self.sizing.antialias)
-            places = placement(size / source, 0) @ to_source @ placement(1, -at) @ unwarp @ placement(1, at)
-            view[..., channels] = resampled(shrunk, places, (drawn[0], drawn[1]), cv2.BORDER_REFLECT)
-        tile[at[1] : at[1] + drawn[1], at[0] : at[0] + drawn[0]] = view
+            painted[..., channels] = self._misaligned(pixels[..., channels], view, unwarp)
+        _window(tile, view.at, view.drawn)[:] = painted
 
-        visible = whole.clip(0, np.tile(drawn, 2))
-        # An object too big for the tile stays, or the model would learn to call its middle background.
-        enough = _LEAST_VISIBLE * np.minimum(_areas(whole), drawn.prod())
-        return visible + np.tile(at, 2), _areas(visible) >= enough
+    def _misaligned(self, pixels: np.ndarray, view: _View, unwarp: np.ndarray) -> np.ndarray:
+        """One camera's view. Only the content moves: a seam or a border that moved with it would give the warp away."""
+        source = _size(pixels)
+        shrinkage = np.minimum(view.drawn / view.taken, 1)  # done first, since a warp does not antialias
+        size = np.maximum(np.round(source * shrinkage), 1).astype(int)
+        shrunk = resize(pixels, size[0], size[1], self.sizing.antialias)
+        to_shrunk = placement(size / source, 0) @ view.to_source()
+        places = to_shrunk @ placement(1, -view.at) @ unwarp @ placement(1, view.at)
+        return resampled(shrunk, places, (view.drawn[0], view.drawn[1]), cv2.BORDER_REFLECT)
 
 
-def _areas(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[:, 2:] - boxes[:, :2]).prod(1)
+def _size(pixels: np.ndarray) -> np.ndarray:
+    """Width and height."""
+    return np.array(pixels.shape[1::-1])
+
+
+def _window(pixels: np.ndarray, corner: np.ndarray, size: np.ndarray) -> np.ndarray:
+    return pixels[corner[1] : corner[1] + size[1], corner[0] : corner[0] + size[0]]

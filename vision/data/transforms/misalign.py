@@ -50,11 +50,13 @@ def to_unit(size: tuple[int, int]) -> np.ndarray:
     return placement(2 / np.array(size), -1)
 
 
-def resampled(pixels: np.ndarray, places: np.ndarray, size: tuple[int, int], border: int) -> np.ndarray:
+def resampled(pixels: np.ndarray, places: np.ndarray, size: tuple[int, int], border: int, fill: int = 0) -> np.ndarray:
     """An image of `size`, whose point p shows the point `places @ p` of `pixels`."""
     indices = placement(1, -0.5) @ places @ placement(1, 0.5)  # OpenCV counts from the centre of the first pixel
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    return np.atleast_3d(cv2.warpAffine(pixels, indices[:2], size, flags=flags, borderMode=border))
+    return np.atleast_3d(
+        cv2.warpAffine(pixels, indices[:2], size, flags=flags, borderMode=border, borderValue=(fill,) * 4)
+    )
 
 
 def moved(pair: np.ndarray, camera: str, warp: np.ndarray) -> np.ndarray:
