@@ -2,13 +2,6 @@ import re
 
 from tools import api_reference
 
-# Their docstrings leave out a parameter. Add none.
-INCOMPLETE = {
-    "Backbone.run", "build_backbone", "for_new_run", "faster_rcnn", "fcos", "retinanet", "register_with_timm",
-    "transformers_detector", "sinusoidal_1d", "sinusoidal_2d", "C2fNeck.forward", "ClassicHead.forward",
-    "DeformableEncoder.forward", "LinearNeck.forward", "MeanFusion.forward", "PyramidNeck.forward",
-}  # fmt: skip
-
 
 def test_the_page_is_up_to_date():
     assert api_reference.PAGE.read_text("utf-8") == api_reference.page(), "Run `make docs`."
@@ -21,4 +14,4 @@ def test_docstrings_mention_every_parameter():
             words = re.findall(r"\w+", entry.docstring)
             if names := [name for name in entry.parameters if name not in words]:
                 missing[entry.title] = names
-    assert {title: names for title, names in missing.items() if title not in INCOMPLETE} == {}
+    assert missing == {}

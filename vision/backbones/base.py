@@ -49,7 +49,7 @@ class Backbone(nn.Module):
         self._checkpointing = enabled
 
     def run(self, block: nn.Module, *inputs: Tensor) -> Tensor:
-        """Call `block`, with gradient checkpointing if that is on."""
+        """Call `block` on `inputs`, with gradient checkpointing if that is on."""
         if self._checkpointing and torch.is_grad_enabled():
             return checkpoint(block, *inputs, use_reentrant=False)
         return block(*inputs)

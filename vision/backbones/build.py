@@ -42,6 +42,7 @@ def build_backbone(spec: dict[str, Any], drop_path: float = 0.0, pretrained: boo
     """The registered backbone `spec["kind"]`, with the rest of `spec` as its options.
 
     Only with `pretrained` may it download anything, if it is one that fetches its own weights.
+    `drop_path` is the rate of stochastic depth.
     """
     options = dict(spec)
     kind = options.pop("kind")
@@ -78,7 +79,7 @@ def takes(kind: str, argument: str) -> bool:
 
 
 def for_new_run(spec: dict[str, Any], pretrained: bool) -> dict[str, Any]:
-    """`spec` with batch norm set to train if, and only if, the weights start at random."""
+    """`spec` with batch norm set to train if, and only if, the weights are not `pretrained`."""
     if spec["kind"] != "timm":
         return spec
     spec = {key: value for key, value in spec.items() if key != "train_batch_norm"}

@@ -87,7 +87,7 @@ def _queries(config: Config, split: Split | None) -> tuple[int, str]:
     most = int(split.objects_in_view(tile).max())
     needed = min(100 * math.ceil(_SPARE_QUERIES * most / 100), _MOST_QUERIES)
     queries = least if least >= _SPARE_QUERIES * most else max(least, needed)
-    return queries, f"{'a tile' if tile else 'an image'} holds up to {most} objects"
+    return queries, f"{'a tile' if tile else 'an image'} holds up to {most} of the objects"
 
 
 def _epochs(config: Config, split: Split | None) -> tuple[int | None, str]:

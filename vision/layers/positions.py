@@ -15,12 +15,12 @@ def sinusoids(positions: Tensor, width: int) -> Tensor:
 
 
 def sinusoidal_1d(length: int, width: int, device: torch.device | None = None) -> Tensor:
-    """[length, width]: the `sinusoids` of the positions 0, 1, ... of a sequence."""
+    """[length, width] on `device`: the `sinusoids` of the positions 0, 1, ... of a sequence."""
     return sinusoids(torch.arange(length, device=device), width)
 
 
 def sinusoidal_2d(rows: int, columns: int, width: int, device: torch.device | None = None) -> Tensor:
-    """[rows * columns, width]: y in the first half and x in the second, each scaled to one turn, as in DETR."""
+    """DETR's encoding [rows * columns, width] on `device`: y in the first half, then x, each scaled to 2 pi."""
     y, x = (torch.arange(1, n + 1, device=device) * (2 * math.pi / n) for n in (rows, columns))
     return sinusoids(torch.cartesian_prod(y, x), width // 2).flatten(-2)
 

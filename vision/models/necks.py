@@ -39,7 +39,7 @@ class LinearNeck(nn.Module):
         self.project = nn.ModuleList(nn.Conv2d(in_channels, width, 1) for in_channels in channels)
 
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
-        """For each level, [B, channels, H, W] -> [B, width, H, W]."""
+        """For each of `maps`, [B, channels, H, W] -> [B, width, H, W]."""
         return [project(level) for project, level in zip(self.project, maps, strict=True)]
 
 
@@ -69,7 +69,7 @@ class PyramidNeck(nn.Module):
         self.norm = nn.ModuleList(ChannelNorm(width) for _ in channels)
 
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
-        """For each level, [B, channels, H, W] -> [B, width, H, W]."""
+        """For each of `maps`, [B, channels, H, W] -> [B, width, H, W]."""
         mixed: list[Tensor] = []
         for level in reversed(range(self.levels)):
             x = self.project[level](maps[level])
@@ -103,7 +103,7 @@ class C2fNeck(nn.Module):
         self.norm = ChannelNorm(width, 1e-6)
 
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
-        """All levels -> one map [B, width, H, W], in a list."""
+        """All `maps` -> one map [B, width, H, W], in a list."""
         size = maps[0].shape[2:]
         joined = torch.cat([level if level.shape[2:] == size else F.interpolate(level, size) for level in maps], 1)
         parts = list(self.enter(joined).chunk(2, 1))
@@ -131,7 +131,7 @@ class DeformableEncoder(nn.Module):
         self.blocks = nn.ModuleList(DeformableEncoderBlock(width, heads, hidden, levels, points) for _ in range(layers))
 
     def forward(self, memory: Levels) -> Levels:
-        """The same levels, with new tokens [B, S, width]."""
+        """The levels of `memory`, with new tokens [B, S, width]."""
         tokens, cells = memory.tokens, memory.cells()
         positions = torch.cat(
             [

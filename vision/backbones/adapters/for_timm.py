@@ -16,7 +16,11 @@ _sources: dict[str, str] = {}  # by name in timm
 
 
 def register_with_timm(**sources: str | Path) -> None:
-    """Add viper_swin_tiny, viper_vit_small and the other presets, and `name=anything that create_backbone takes`."""
+    """Add viper_swin_tiny, viper_vit_small and the other presets to timm's registry.
+
+    Args:
+        sources: Further models to add, each as name=anything that `create_backbone` takes.
+    """
     for name, source in ({f"viper_{preset}": preset for preset in PRESETS} | sources).items():
         if name not in _sources:
             if timm.is_model(name):

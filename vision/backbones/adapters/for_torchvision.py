@@ -42,25 +42,39 @@ def torchvision_backbone(backbone: Backbone | str | Path, one_stage: bool = Fals
 
 
 def faster_rcnn(backbone: Backbone | str | Path, num_classes: int, **options: Any) -> FasterRCNN:
-    """As in torchvision, `num_classes` counts the background, which is label 0."""
+    """torchvision's Faster R-CNN, with an FPN on one of our backbones.
+
+    Args:
+        backbone: A `Backbone`, or a name or file that `create_backbone` takes.
+        num_classes: As in torchvision, it counts the background, which is label 0.
+        options: Further keywords for torchvision's `FasterRCNN`.
+    """
     features = _WithPyramid(_body(backbone), one_stage=False)
     return FasterRCNN(features, num_classes, **_rcnn_options(features) | options)
 
 
 def mask_rcnn(backbone: Backbone | str | Path, num_classes: int, **options: Any) -> MaskRCNN:
-    """As `faster_rcnn`. Its targets also hold `masks`."""
+    """Mask R-CNN. Its targets also hold `masks`.
+
+    Args:
+        backbone: A backbone, or anything that `vision.create_backbone` takes.
+        num_classes: With the background, which is label 0.
+        options: Further keywords of torchvision's `MaskRCNN`.
+    """
     features = _WithPyramid(_body(backbone), one_stage=False)
     defaults = _rcnn_options(features) | {"mask_roi_pool": features.roi_pool(14)}
     return MaskRCNN(features, num_classes, **defaults | options)
 
 
 def retinanet(backbone: Backbone | str | Path, num_classes: int, **options: Any) -> RetinaNet:
+    """torchvision's RetinaNet, with `backbone`, `num_classes` and `options` as for `faster_rcnn`."""
     features = _WithPyramid(_body(backbone, _ONE_STAGE_STRIDES), one_stage=True)
     anchors = features.anchors([4 * 2 ** (third / 3) for third in range(3)], _RATIOS)
     return RetinaNet(features, num_classes, **features.normalisation() | {"anchor_generator": anchors} | options)
 
 
 def fcos(backbone: Backbone | str | Path, num_classes: int, **options: Any) -> FCOS:
+    """torchvision's FCOS, with `backbone`, `num_classes` and `options` as for `faster_rcnn`."""
     features = _WithPyramid(_body(backbone, _ONE_STAGE_STRIDES), one_stage=True)
     anchors = features.anchors([1], [1.0])
     return FCOS(features, num_classes, **features.normalisation() | {"anchor_generator": anchors} | options)
@@ -93,7 +107,7 @@ class _FromImageNet(nn.Module):
 
 
 class _WithPyramid(nn.Module):
-    """A pyramid on the maps of `body` at `strides`, by default all. It names its levels "0", "1", ... as torchvision does."""
+    """A pyramid on the maps of `body` at `strides`, by default all. Its levels are "0", "1", ..., as in torchvision."""
 
     out_channels = _WIDTH
 

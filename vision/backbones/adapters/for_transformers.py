@@ -12,6 +12,7 @@ from vision.backbones.adapters.for_timm import TimmFeatures, register_with_timm
 def transformers_detector(config: Any, backbone: str | Path, pretrained: bool = True) -> Any:
     """A fresh detector of `config`'s kind, such as `DeformableDetrConfig(num_labels=3)`, on the named backbone.
 
+    With `pretrained`, the backbone's weights are loaded.
     transformers reaches it through timm, so call this or `register_with_timm` before loading a saved copy.
     """
     from transformers import AutoModelForObjectDetection, TimmBackboneConfig  # not a dependency of ours

@@ -115,7 +115,7 @@ class Augmentation:
         return _View(start, taken, at, drawn, flipped=rng.random() < self.flip)
 
     def _paint(self, pixels: np.ndarray, view: _View, tile: np.ndarray, unwarp: np.ndarray | None) -> None:
-        """With `unwarp`, the other camera shows at each point p of the tile what the reference shows at `unwarp @ p`."""
+        """With `unwarp`, the other camera shows at each point p what the reference shows at `unwarp @ p`."""
         crop = _window(pixels, view.start, view.taken)
         painted = resize(crop, view.drawn[0], view.drawn[1], self.sizing.antialias)
         if view.flipped:

@@ -13,6 +13,8 @@ _LEAST_VISIBLE = 0.25  # of a box's area; with less in view it is no longer a fa
 
 @dataclass
 class Sample:
+    """One training image with its objects."""
+
     pixels: np.ndarray  # [H, W, 3] uint8, or 4 with thermal last
     boxes: np.ndarray  # [N, 4] x1, y1, x2, y2 in pixels
     labels: np.ndarray  # [N]

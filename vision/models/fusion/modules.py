@@ -22,7 +22,7 @@ class MeanFusion(nn.Module):
         super().__init__()
 
     def forward(self, reference: list[Tensor], other: list[Tensor], presence: Tensor) -> list[Tensor]:
-        """The mean of each level's two maps [B, C, H, W]. `presence` is not used."""
+        """The mean of each level's `reference` and `other` maps [B, C, H, W]. `presence` is not used."""
         return [(one + two) / 2 for one, two in zip(reference, other, strict=True)]
 
 

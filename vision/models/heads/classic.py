@@ -52,7 +52,7 @@ class ClassicHead(nn.Module):
         self.locate = MLP(width, width, width, 4)
 
     def forward(self, memory: Levels) -> Output:
-        """From tokens [B, S, width], logits [B, queries, classes + 1] and boxes [B, queries, 4]."""
+        """From `memory.tokens` [B, S, width], logits [B, queries, classes + 1] and boxes [B, queries, 4]."""
         cells = memory.tokens
         batch, _, width = cells.shape
         positions = torch.cat([sinusoidal_2d(*shape, width, cells.device) for shape in memory.shapes]).to(cells.dtype)
