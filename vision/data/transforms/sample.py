@@ -43,7 +43,7 @@ class Checked:
         if fault := _fault(result, channels):
             raise UserError(f"The transform '{self.name}' {fault}.")
         kept = areas(result.boxes) > 0
-        pixels = np.require(result.pixels, requirements="CW")  # torch takes no reversed or read-only view
+        pixels = np.require(result.pixels, requirements=["C", "W"])  # torch takes no reversed or read-only view
         return replace(result, pixels=pixels, boxes=result.boxes[kept], labels=result.labels[kept])
 
 
