@@ -65,6 +65,11 @@ def under(prefix: str, tensors: StateDict) -> StateDict:
     return {key.removeprefix(prefix): tensor for key, tensor in tensors.items() if key.startswith(prefix)}
 
 
+def count_under(prefix: str, tensors: StateDict) -> int:
+    """How many numbered modules lie under `prefix`."""
+    return len({key.partition(".")[0] for key in under(prefix, tensors)})
+
+
 def renamed(tensors: StateDict, renames: Renames) -> StateDict:
     """Apply every rule in turn to each key. Complete sets of `qkv.q`, `qkv.k` and `qkv.v` are joined into `qkv`."""
     result = {}

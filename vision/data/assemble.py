@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +10,11 @@ import numpy as np
 from vision.data.checks.images import Checked, check_images
 from vision.data.checks.lookalikes import is_repeat, visible_name
 from vision.data.formats.raw import Entry, RawSplit, tally
+from vision.data.images import SIDEWAYS
 from vision.data.records import Split
 from vision.errors import UserError, listing
 from vision.structures import Category
 
-_FIRST_SIDEWAYS = 5  # the EXIF orientations from this one on swap width and height
 _ROUNDING = 0.005  # pixels; a smaller overhang comes from printing fractions, and is clipped without a word
 
 
@@ -52,15 +52,11 @@ def merge_categories(raw_splits: Iterable[RawSplit]) -> tuple[list[Category], li
     stated = [Category(category.id, visible_name(category.name)) for category in written]
     ids: dict[str, int] = {}
     taken: set[int] = set()
-    spare = max((category.id for category in stated), default=0)
+    spare_ids = count(max((category.id for category in stated), default=0) + 1)
     for category in stated:
         if category.name in ids:
             continue
-        if category.id in taken:
-            spare += 1
-            ids[category.name] = spare
-        else:
-            ids[category.name] = category.id
+        ids[category.name] = next(spare_ids) if category.id in taken else category.id
         taken.add(ids[category.name])
     moved = dict.fromkeys(f"{each.name} is {ids[each.name]}" for each in stated if each.id != ids[each.name])
     notes = [f"The files number some classes in several ways. Matched by name, {listing(moved)}."] if moved else []
@@ -147,7 +143,7 @@ def _turned_images(name: str, entries: list[Entry], measured: dict[Path, Checked
     ambiguous = []
     for entry in entries:
         image = measured[entry.image]
-        size_tells = entry.size and image.orientation >= _FIRST_SIDEWAYS and image.width != image.height
+        size_tells = entry.size and image.orientation in SIDEWAYS and image.width != image.height
         if entry.boxes and image.orientation != 1 and not size_tells:
             ambiguous.append(entry.image.name)
     notes = tally(f"Images in '{name}' that EXIF rotates or mirrors", ambiguous)

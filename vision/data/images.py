@@ -30,7 +30,7 @@ _WRITTEN_BESIDE = {  # a user's photo may have one of these names, but not with 
     "predictions.jpg": "log.jsonl",
     "curves.png": "log.jsonl",
 }
-_SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations
+SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 
 pi_heif.register_heif_opener()
 # NumPy's default float is 64 bits wide. Pillow can unpack it, but does not expect it in a TIFF.
@@ -60,6 +60,11 @@ def is_drawn_output(path: Path) -> bool:
     if neighbour := _WRITTEN_BESIDE.get(path.name):
         return path.with_name(neighbour).exists()
     return bool(_PREDICTED.fullmatch(path.name))
+
+
+def is_photo(path: Path) -> bool:
+    """Whether it is an image that can be read, and that no command drew."""
+    return is_image_file(path) and not is_drawn_output(path)
 
 
 def read_image(source: ImageSource, levels: Levels | None = None, grey: bool = False) -> np.ndarray:
@@ -98,7 +103,7 @@ def checked_shape(path: Path) -> Shape:
         if image.format in ("JPEG", "MPO"):
             image.draft(None, (1, 1))  # at an eighth of the size, which still reads every byte
             image.load()
-            return Shape(height, width, orientation) if stated in _SIDEWAYS else Shape(width, height, orientation)
+            return Shape(height, width, orientation) if stated in SIDEWAYS else Shape(width, height, orientation)
         check_alpha(image, path)
         ImageOps.exif_transpose(image, in_place=True)
         return Shape(*image.size, orientation)

@@ -160,11 +160,8 @@ class ResultsFile:
         return np.array(found, np.int64)
 
 
-def write_results(
-    path: Path, results: Results, split: Split, categories: Sequence[Category], whole: Split | None = None
-) -> None:
+def write_results(path: Path, results: Results, split: Split, categories: Sequence[Category], whole: Split) -> None:
     """Write COCO results that also name their images and classes. `whole` is the split that `split` is a part of."""
-    whole = whole or split
     all_names = shortest_names([whole.path(index) for index in range(len(whole))])
     name_of = dict(zip(whole.paths.tolist(), all_names, strict=True))
     image_ids, names = split.image_ids.tolist(), [name_of[image] for image in split.paths.tolist()]

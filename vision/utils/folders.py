@@ -162,15 +162,13 @@ def claimed(out: str | Path | None, name: str, resume: bool = False, data: str |
             continue
     lock = FileLock(folder / ".lock")
     try:
-        lock.acquire(timeout=_SECONDS_TO_LET_GO if resume else 0)
+        held = lock.acquire(timeout=_SECONDS_TO_LET_GO if resume else 0)
     except Timeout:
         raise UserError(
             f"Another process is training in {folder}. Stop it or, if none is, delete {lock.lock_file}."
         ) from None
-    try:
+    with held:
         yield folder
-    finally:
-        lock.release()
 
 
 def _runs(data: str | Path | None) -> Path:

@@ -9,6 +9,8 @@ from PIL import ImageFont
 _USUAL = str(files("matplotlib") / "mpl-data/fonts/ttf/DejaVuSans.ttf")  # far more scripts than Pillow's default
 _UNUSUAL_STYLES = ("black", "bold", "italic", "light", "oblique", "serif", "thin")
 
+_font = functools.cache(ImageFont.truetype)
+
 
 def can_draw(text: str) -> bool:
     return _font_file(text) is not None
@@ -17,11 +19,6 @@ def can_draw(text: str) -> bool:
 def font_for(text: str, size: int) -> ImageFont.FreeTypeFont:
     """A font of `size` pixels, which has all the letters of `text` if any font does."""
     return _font(_font_file(text) or _USUAL, size)
-
-
-@functools.cache
-def _font(file: str, size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(file, size)
 
 
 def _font_file(text: str) -> str | None:

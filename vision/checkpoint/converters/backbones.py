@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from vision.checkpoint.hub import Published
-from vision.checkpoint.state_dicts import Renames, StateDict, renamed
+from vision.checkpoint.state_dicts import Renames, StateDict, count_under, renamed
 from vision.errors import UserError
 
 _TIMM_BLOCK: Renames = {
@@ -97,13 +97,12 @@ def transformers_vit(config: dict[str, Any], tensors: StateDict) -> tuple[dict[s
 def _timm_swin(tensors: StateDict) -> tuple[dict[str, Any], StateDict]:
     if "layers.0.downsample.reduction.weight" in tensors:  # older files merge at a stage's end, not at the next's start
         tensors = {_next_number(key, r"(?<=layers\.)\d+(?=\.downsample)"): tensor for key, tensor in tensors.items()}
-    biases = [
-        tensors[f"layers.{i}.blocks.0.attn.relative_position_bias_table"] for i in range(_count(tensors, "layers"))
-    ]
+    stages = range(count_under("layers.", tensors))
+    biases = [tensors[f"layers.{stage}.blocks.0.attn.relative_position_bias_table"] for stage in stages]
     spec = {
         "kind": "swin",
         "width": len(tensors["patch_embed.proj.weight"]),
-        "depths": [_count(tensors, f"layers.{stage}.blocks") for stage in range(len(biases))],
+        "depths": [count_under(f"layers.{stage}.blocks.", tensors) for stage in stages],
         "heads": [bias.shape[1] for bias in biases],
         "window": (math.isqrt(len(biases[0])) + 1) // 2,
     }
@@ -125,7 +124,7 @@ def _timm_vit(tensors: StateDict) -> tuple[dict[str, Any], StateDict]:
     spec = {
         "kind": "vit",
         "width": width,
-        "depth": _count(tensors, "blocks"),
+        "depth": count_under("blocks.", tensors),
         "heads": width // _TIMM_HEAD_WIDTH,
         "hidden": len(tensors["blocks.0.feed_forward.up.weight"]),
         "patch": patch,
@@ -134,11 +133,6 @@ def _timm_vit(tensors: StateDict) -> tuple[dict[str, Any], StateDict]:
         "layer_scale": 1.0 if "blocks.0.around_attention.scale" in tensors else None,
     }
     return spec, tensors | {"embedding.prefix": prefix, "embedding.positions": positions[placed:]}
-
-
-def _count(tensors: StateDict, prefix: str) -> int:
-    """How many numbered modules lie under `prefix`."""
-    return len({key.removeprefix(f"{prefix}.").partition(".")[0] for key in tensors if key.startswith(f"{prefix}.")})
 
 
 def _next_number(key: str, pattern: str) -> str:

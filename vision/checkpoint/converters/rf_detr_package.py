@@ -8,7 +8,7 @@ from typing import Any
 from vision.checkpoint.checkpoint import Checkpoint
 from vision.checkpoint.converters.hub_config import UNUSED_ROW, require
 from vision.checkpoint.converters.rf_detr import VIT, rf_detr_checkpoint
-from vision.checkpoint.state_dicts import StateDict, check_finite, read_torch_file, renamed, under
+from vision.checkpoint.state_dicts import StateDict, check_finite, count_under, read_torch_file, renamed, under
 from vision.errors import UserError, listing
 from vision.structures import Category, Sizing
 
@@ -66,27 +66,23 @@ def _weights(content: dict[str, Any], path: Path) -> StateDict:
 
 def _transformers_config(settings: dict[str, Any], tensors: StateDict) -> dict[str, Any]:
     """The network in transformers' terms. Where the weights show a size, they are believed."""
-
-    def count(prefix: str) -> int:
-        return len({key.partition(".")[0] for key in under(prefix, tensors)})
-
-    groups = count("transformer.enc_output.")
+    groups = count_under("transformer.enc_output.", tensors)
     queries, width = tensors["query_feat.weight"].shape
     samples = len(tensors["transformer.decoder.layers.0.cross_attn.attention_weights.bias"])
     return {
         "backbone_config": {
             "model_type": "rf_detr_dinov2",
-            "num_hidden_layers": count(f"{VIT}encoder.layer."),
+            "num_hidden_layers": count_under(f"{VIT}encoder.layer.", tensors),
             "num_attention_heads": len(tensors[f"{VIT}layernorm.weight"]) // _VIT_HEAD_WIDTH,
             "num_windows": settings["num_windows"],
             "out_indices": settings["out_feature_indexes"],
         },
-        "c2f_num_blocks": count("backbone.0.projector.stages.0.0.m."),
+        "c2f_num_blocks": count_under("backbone.0.projector.stages.0.0.m.", tensors),
         "layer_norm_eps": _PROJECTOR_EPS,
         "d_model": width,
         "num_queries": queries // groups,
         "group_detr": groups,
-        "decoder_layers": count("transformer.decoder.layers."),
+        "decoder_layers": count_under("transformer.decoder.layers.", tensors),
         "decoder_self_attention_heads": settings["sa_nheads"],
         "decoder_cross_attention_heads": settings["ca_nheads"],
         "decoder_n_points": samples // settings["ca_nheads"],

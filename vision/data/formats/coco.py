@@ -116,9 +116,6 @@ def read_labels(path: Path, encoding: str = "utf-8", images_only: bool = False) 
     names: dict[int, str] = {}
     entries: dict[int | str, Entry] = {}
 
-    def each(section: str, read: Callable[[Record], None]) -> None:
-        read_each(partial(_read_record, read, path, section), enumerate(content[section]))
-
     def add_category(record: Record) -> None:
         key, name = loose_id(record["id"]), class_name(str(record["name"]))
         if not isinstance(key, int) or record["name"] is None or not name:
@@ -150,9 +147,8 @@ def read_labels(path: Path, encoding: str = "utf-8", images_only: bool = False) 
         box = Box(names[category], _corners(record), ignored, number(record.get("area") or 0), occluded, difficult)
         entries[image].boxes.append(box)
 
-    each("categories", add_category)
-    each("images", add_image)
-    each("annotations", add_annotation)
+    for section, add in (("categories", add_category), ("images", add_image), ("annotations", add_annotation)):
+        read_each(partial(_read_record, add, path, section), enumerate(content[section]))
     headings = _headings(content)
     categories = [Category(key, name) for key, name in names.items() if key not in headings]
     notes = []
@@ -173,14 +169,13 @@ def _read(path: Path, split: str, tree: Tree, finder: Finder, images_only: bool 
     raw = read_labels(path, tree.encoding, images_only)
     files = finder.find([entry.image for entry in raw.entries], path, None if split == UNSPLIT else split)
     folder = next((file.parent for file in files if file), tree.root)
-    notes = raw.notes
     if split != UNSPLIT and split_mentioned(tree.parts(folder)) not in (split, "trainval", None):
-        notes.append(f"The images of {path.name} were found in {folder}, which is named for another split.")
-    located = [
+        raw.notes.append(f"The images of {path.name} were found in {folder}, which is named for another split.")
+    raw.entries = [
         entry._replace(image=file or entry.image, found=file is not None)
         for entry, file in zip(raw.entries, files, strict=True)
     ]
-    return RawSplit(raw.categories, located, notes)
+    return raw
 
 
 def _read_record(read: Callable[[Record], None], path: Path, section: str, numbered: tuple[int, Any]) -> None:

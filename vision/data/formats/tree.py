@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import filterfalse
 from pathlib import Path
 
-from vision.data.images import is_drawn_output, is_image_file, is_unread_image
+from vision.data.images import is_image_file, is_photo, is_unread_image
 from vision.data.pairs import Pairing
 from vision.errors import UserError
 from vision.structures import Cameras, Layout
@@ -164,7 +164,7 @@ class Tree:
 
     def photos(self) -> list[Path]:
         """The images that say where the data lies: those that can be read, and that no command drew."""
-        return [image for image in self.images if is_image_file(image) and not is_drawn_output(image)]
+        return list(filter(is_photo, self.images))
 
     def files(self, *suffixes: str) -> list[Path]:
         return [file for file in self.others if file.suffix.lower() in suffixes]

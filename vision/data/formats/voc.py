@@ -21,7 +21,7 @@ from vision.data.formats.raw import (
     tally,
 )
 from vision.data.formats.tree import UNSPLIT, Tree, by_folder, is_any_image, portable, read_lines, split_mentioned
-from vision.data.images import is_drawn_output, is_image_file
+from vision.data.images import is_photo
 from vision.errors import UserError
 from vision.structures import Category
 from vision.utils.limits import read_markup
@@ -56,7 +56,7 @@ def find(tree: Tree) -> DatasetSource | None:
 
     def raw(split: str) -> RawSplit:
         unlabelled = [entry.image for entry in splits[split] if entry.found and not entry.labelled]
-        bare = [image.name for image in unlabelled if is_image_file(image) and not is_drawn_output(image)]
+        bare = [image.name for image in unlabelled if is_photo(image)]
         return RawSplit(categories, splits[split], tally(f"Images in '{split}' with no XML file", bare), inclusive=True)
 
     return DatasetSource("Pascal VOC", origin, {split: partial(raw, split) for split in splits}, notes)

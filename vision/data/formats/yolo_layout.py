@@ -18,7 +18,7 @@ from vision.data.formats.tree import (
     split_mentioned,
     split_named,
 )
-from vision.data.images import is_drawn_output, is_image_file
+from vision.data.images import is_photo
 from vision.errors import UserError, listing
 from vision.utils.folders import LABEL_FOLDERS
 from vision.utils.limits import read_start, read_text, within_limit
@@ -58,7 +58,7 @@ def read_settings(source: Path, encoding: str) -> dict[str, Any]:
     stated = {key.strip(): value.strip() for key, _, value in lines}
     settings: dict[str, Any] = {key: value for key, value in stated.items() if split_named(key)}
     if (names := locate(stated.get("names", ""), {}, source)) and names.is_file():
-        settings["names"] = [line.strip() for line in read_text(names, encoding).rstrip().split("\n")]
+        settings["names"] = list(_read_names(names, encoding))
     return settings
 
 
@@ -82,11 +82,7 @@ def class_names(tree: Tree, settings: dict[str, Any], source: Path | None) -> di
 
 
 def _listed_names(tree: Tree) -> dict[int, str]:
-    lists = {
-        tuple(line.strip() for line in read_text(file, tree.encoding).rstrip().split("\n")): file
-        for file in tree.others
-        if is_name_list(file)
-    }
+    lists = {_read_names(file, tree.encoding): file for file in tree.others if is_name_list(file)}
     if len(lists) > 1:
         raise UserError(f"{listing(lists.values())} name the classes differently. Keep the right one only.")
     for names, file in lists.items():
@@ -94,6 +90,11 @@ def _listed_names(tree: Tree) -> dict[int, str]:
             raise UserError(f"{file}, line {names.index('') + 1} is blank, so the numbering is unclear. Remove it.")
         return dict(enumerate(names))
     return {}
+
+
+def _read_names(file: Path, encoding: str) -> tuple[str, ...]:
+    """Blank lines within the list stay, since they make its numbering unclear."""
+    return tuple(line.strip() for line in read_text(file, encoding).rstrip().split("\n"))
 
 
 def declared_splits(settings: dict[str, Any], source: Path | None) -> dict[str, list[str]]:
@@ -164,8 +165,7 @@ def _copy_or_original(local: Path, original: Path, source: Path) -> Path:
 
 
 def _image_stems(folder: Path) -> set[Path]:
-    images = (file for file in dataset_files(folder) if is_image_file(file) and not is_drawn_output(file))
-    return {image.relative_to(folder).with_suffix("") for image in images}
+    return {file.relative_to(folder).with_suffix("") for file in dataset_files(folder) if is_photo(file)}
 
 
 def label_folders(images: Path, tree: Tree) -> list[Path]:
