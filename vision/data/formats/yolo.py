@@ -1,14 +1,14 @@
-"""YOLO: one text file for each image, with a line `class cx cy width height` in fractions of the image's size."""
+"""YOLO: one text file for each image. This finds the images of each split, and the file that labels each."""
 
-import re
 from collections import defaultdict
+from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
 
 from vision.data.formats import yolo_layout as layout
 from vision.data.formats.finder import Finder
-from vision.data.formats.foreign import any_foreign_labels, foreign_labels
-from vision.data.formats.raw import Box, DatasetSource, Entry, RawSplit, number, read_each, tally
+from vision.data.formats.foreign import any_foreign_labels
+from vision.data.formats.raw import DatasetSource, Entry, RawSplit, read_each, tally
 from vision.data.formats.tree import (
     UNSPLIT,
     Tree,
@@ -21,21 +21,18 @@ from vision.data.formats.tree import (
     read_lines,
     split_mentioned,
 )
-from vision.data.images import is_drawn_output, is_image_file
+from vision.data.formats.yolo_lines import LINE_OF_FRACTIONS, first_line, holds_boxes, read_boxes
+from vision.data.images import is_drawn_output, is_image_file, is_photo
 from vision.errors import UserError, listing
 from vision.structures import Category
-from vision.utils.limits import read_start, read_text
 
 SUFFIXES = (".yaml", ".yml", ".txt", ".names", ".data")
 
-_LABEL_LINE = re.compile(r"\W*\d+(\.0*)?([\s,;]+[-+.\deE]+){4}")
-_LINE_OF_FRACTIONS = re.compile(r"\d+(\.0*)?(\s+-?([01]|[01]?\.\d*|[\d.]+[eE][-+]?\d+)){4}(\s|$)")
-_OVERHANG = 0.5  # a fraction this far outside 0..1 is no longer a box past the edge, but another unit
 _SAMPLE = 100  # files that are read to tell a folder's format
 
 
 def find(tree: Tree) -> DatasetSource | None:
-    label = next((file for file in tree.labels(".txt") if _holds_boxes(file, tree.encoding)), None)
+    label = next((file for file in tree.labels(".txt") if holds_boxes(file, tree.encoding)), None)
     if not label and tree.given.is_dir() and (tree.labels(".json", ".xml") or tree.given != tree.root):
         return None  # a data.yaml or classes.txt often stays behind beside labels of another format
     settings_file = layout.find_settings(tree)
@@ -43,20 +40,9 @@ def find(tree: Tree) -> DatasetSource | None:
     return _Reader(tree, settings_file).dataset_source(origin) if origin else None
 
 
-def _holds_boxes(path: Path, encoding: str) -> bool:
-    """Tells label files from READMEs, class names and image lists."""
-    return not is_name_list(path) and bool(_LABEL_LINE.match(_first_line(path, encoding)))
-
-
-def _has_keypoints(values: list[float]) -> bool:
-    """A box, and then x, y and a visibility of 0, 1 or 2 for each point."""
-    visibilities = set(values[6::3])
-    return len(values) % 3 == 1 and 2 in visibilities and visibilities <= {0, 1, 2}
-
-
-def _first_line(path: Path, encoding: str) -> str:
-    lines = (line.partition("#")[0].strip() for line in read_start(path, encoding).splitlines())
-    return next(filter(None, lines), "")
+def _bare_entries(images: list[Path], source: Path | None = None) -> list[Entry]:
+    """Without boxes as yet. `source` is the file that lists the images, if there is one."""
+    return [Entry(image, source or image.parent, []) for image in images]
 
 
 class _Reader:
@@ -64,28 +50,30 @@ class _Reader:
         self.tree, self.settings_file = tree, settings_file
         self.settings = layout.read_settings(settings_file, tree.encoding) if settings_file else {}
         self.names = layout.class_names(tree, self.settings, settings_file)
+        self.keypoints = "kpt_shape" in self.settings
         self.declared = {} if tree.image_folder else layout.declared_splits(self.settings, settings_file)
         self.image_folders = list(by_folder(tree.images))
         self.label_files: dict[Path, dict[str, Path]] = {}  # image folder -> image stem -> label file
-        self.polygon_files: list[str] = []  # the file of each line that was a polygon
         self.raw_folders: set[Path] = set()  # of labels in another format, beside their conversion
 
     def dataset_source(self, origin: Path) -> DatasetSource:
-        source = DatasetSource("YOLO", origin, {})
+        notes: list[str] = []
+        listers: dict[str, Callable[[], list[Entry]]] = {}  # each gives the images of one split
+        list_test = None
         if self.settings_file and self.declared:
+            with_texts = {split_mentioned(self.tree.parts(folder)) for folder in by_folder(self.tree.files(".txt"))}
             for split, locations in self.declared.items():
                 found = {location: layout.locate(location, self.settings, self.settings_file) for location in locations}
-                source.notes += self._originals(found, self.settings_file)
+                notes += self._originals(found, self.settings_file)
                 # Exports list all three splits, whether they have them or not.
-                is_optional = split == "test" or (split != "train" and split not in self.text_splits)
+                is_optional = split == "test" or (split != "train" and split not in with_texts)
                 if is_optional and not any(found.values()):
-                    source.notes.append(f"{self.settings_file.name} lists a '{split}' split that is not there.")
+                    notes.append(f"{self.settings_file.name} lists a '{split}' split that is not there.")
                 else:
-                    source.splits[split] = partial(self._read_declared, split, self.settings_file)
-            source.list_test = partial(self._declared, "test", self.settings_file, skip_absent=True)
+                    listers[split] = partial(self._declared, split, self.settings_file)
+            list_test = partial(self._declared, "test", self.settings_file, skip_absent=True)
         elif lists := self.tree.top_lists(origin):
-            source.splits = {split: partial(self._read_lists, split, files) for split, files in lists.items()}
-            source.list_test = partial(self._listed, "test", lists.get("test", []))
+            listers = {split: partial(self._listed, split, files) for split, files in lists.items()}
         else:
             splits: dict[str, list[Path]] = defaultdict(list)
             unlabelled = []
@@ -94,14 +82,12 @@ class _Reader:
                     splits[split_mentioned(self.tree.parts(folder)) or UNSPLIT] += images
                 elif not self.tree.pairing.twins(images[0]) and not all(map(is_drawn_output, images)):
                     unlabelled.append(folder)
-            source.notes += tally("Folders of images left out for lack of label files", unlabelled)
-            source.splits = {
-                split: partial(self._read_folders, split, images) for split, images in (splits or {UNSPLIT: []}).items()
-            }
-            source.list_test = lambda: [Entry(image, image.parent, []) for image in splits.get("test", [])]
+            notes += tally("Folders of images left out for lack of label files", unlabelled)
+            listers = {split: partial(_bare_entries, images) for split, images in (splits or {UNSPLIT: []}).items()}
         if not self.names:
-            source.notes.append("No data.yaml or classes.txt names the classes, so their numbers serve as names.")
-        return source
+            notes.append("No data.yaml or classes.txt names the classes, so their numbers serve as names.")
+        readers = {split: partial(self._read, split, lister) for split, lister in listers.items()}
+        return DatasetSource("YOLO", origin, dict(readers), notes, list_test or listers.get("test"))
 
     def _originals(self, found: dict[str, Path | None], settings_file: Path) -> list[str]:
         """A note for each path that is read from this copy of the dataset, though the one written exists too."""
@@ -113,10 +99,6 @@ class _Reader:
                     f"{settings_file.name} points to {original}, but its copy {location} lies beside it and is read."
                 )
         return notes
-
-    @cached_property
-    def text_splits(self) -> set[str | None]:
-        return {split_mentioned(self.tree.parts(folder)) for folder in by_folder(self.tree.files(".txt"))}
 
     @cached_property
     def finder(self) -> Finder:
@@ -160,8 +142,8 @@ class _Reader:
         """Converters leave the labels that they started from beside those that they wrote."""
         converted, raw = [], []
         for location, files in found.items():
-            lines = [line for file in files[:_SAMPLE] if (line := _first_line(file, self.tree.encoding))]
-            if any(map(_LINE_OF_FRACTIONS.match, lines)):
+            lines = [line for file in files[:_SAMPLE] if (line := first_line(file, self.tree.encoding))]
+            if any(map(LINE_OF_FRACTIONS.match, lines)):
                 converted.append(location)
             elif lines:
                 raw.append(location)
@@ -179,19 +161,10 @@ class _Reader:
                     raise UserError(f"{settings_file}: the {split} path '{written}' does not exist. Correct it there.")
             elif location.is_dir():
                 images = [file for file in dataset_files(location) if is_any_image(file)]
-                entries += [Entry(image, settings_file, []) for image in self._colour(images)]
+                entries += _bare_entries(self._colour(images), settings_file)
             else:
                 entries += self._listed(split, [location])
         return entries
-
-    def _read_declared(self, split: str, settings_file: Path) -> RawSplit:
-        return self._read(split, self._declared(split, settings_file))
-
-    def _read_lists(self, split: str, files: list[Path]) -> RawSplit:
-        return self._read(split, self._listed(split, files))
-
-    def _read_folders(self, split: str, images: list[Path]) -> RawSplit:
-        return self._read(split, [Entry(image, image.parent, []) for image in images])
 
     def _listed(self, split: str, files: list[Path]) -> list[Entry]:
         entries = []
@@ -201,8 +174,8 @@ class _Reader:
                 entries.append(Entry(image or name, file, [], found=bool(image)))
         return entries
 
-    def _read(self, split: str, entries: list[Entry]) -> RawSplit:
-        self.polygon_files = []
+    def _read(self, split: str, list_entries: Callable[[], list[Entry]]) -> RawSplit:
+        entries = list_entries()
         if not all(is_image_file(entry.image) for entry in entries):  # a raw file beside its JPEG is the same photo
             readable = {entry.image.with_suffix("") for entry in entries if entry.found and is_image_file(entry.image)}
             entries = [
@@ -226,8 +199,11 @@ class _Reader:
         orphans = self._orphans(folders)
         if not labelled and split != "test" and all(entry.found for entry in entries):
             raise UserError(self._no_labels(split, orphans))
-        for owners, boxes in zip(labelled.values(), read_each(self._read_file, labelled), strict=True):
-            for entry in owners:
+        read = partial(read_boxes, encoding=self.tree.encoding, names=self.names, keypoints=self.keypoints)
+        polygon_files = []  # the file of each line that was a polygon
+        for file, (boxes, polygons) in zip(labelled, read_each(read, labelled), strict=True):
+            polygon_files += [file.name] * polygons
+            for entry in labelled[file]:
                 entry.boxes.extend(boxes)
         without = set(unlabelled)
         entries = [entry._replace(labelled=False) if entry.image in without else entry for entry in entries]
@@ -237,9 +213,9 @@ class _Reader:
         covered = {entry.image for owners in labelled.values() for entry in owners}
         absent = {entry.image for entry in entries if not entry.found}
         backgrounds = [image for image in unlabelled if image not in absent and covered.isdisjoint(twins(image))]
-        backgrounds = [image for image in backgrounds if is_image_file(image) and not is_drawn_output(image)]
-        notes += tally(f"Images in '{split}' with no label file", [image.name for image in backgrounds])
-        notes += tally(f"Polygons or rotated boxes in '{split}' replaced by the box around them", self.polygon_files)
+        bare = [image.name for image in backgrounds if is_photo(image)]
+        notes += tally(f"Images in '{split}' with no label file", bare)
+        notes += tally(f"Polygons or rotated boxes in '{split}' replaced by the box around them", polygon_files)
         names = self.names or {int(box.name): box.name for entry in entries for box in entry.boxes}
         return RawSplit([Category(index, name) for index, name in names.items()], entries, notes, fractional=True)
 
@@ -271,38 +247,5 @@ class _Reader:
         return sorted(
             file
             for file in texts - claimed
-            if file.parent not in self.raw_folders and _holds_boxes(file, self.tree.encoding)
+            if file.parent not in self.raw_folders and holds_boxes(file, self.tree.encoding)
         )
-
-    def _read_file(self, path: Path) -> list[Box]:
-        boxes = []
-        for index, line in enumerate(read_text(path, self.tree.encoding).split("\n"), 1):
-            try:
-                if words := line.partition("#")[0].split():
-                    boxes.append(self._box([number(word) for word in words], path))
-            except ValueError as error:
-                remedy = "A line is `class cx cy width height`, with fractions from 0 to 1."
-                foreign = "" if boxes else foreign_labels(path, self.tree.encoding)
-                raise UserError(f"{path}, line {index}: {error}. {remedy} {foreign}".rstrip()) from None
-        return boxes
-
-    def _box(self, numbers: list[float], path: Path) -> Box:
-        index, *values = numbers
-        if index < 0 or not index.is_integer():
-            raise ValueError(f"{index:g} is not a class index")
-        if self.names and index not in self.names:
-            raise ValueError(f"class {index:g} has no name (the named classes are {listing(self.names)})")
-        if "kpt_shape" in self.settings:
-            values = values[:4]
-        elif _has_keypoints(values):
-            raise ValueError("it holds keypoints, which are skipped only if data.yaml gives their 'kpt_shape'")
-        if len(values) < 4 or len(values) % 2:
-            raise ValueError(f"{len(numbers)} numbers make neither a box nor a polygon")
-        if not min(values) >= -_OVERHANG or max(values) > 1 + _OVERHANG:
-            raise ValueError(f"{max(values, key=abs):g} is not a fraction of the image's size, perhaps pixels")
-        name = self.names.get(int(index), str(int(index)))
-        if len(values) == 4:
-            x, y, width, height = values
-            return Box(name, (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
-        self.polygon_files.append(path.name)
-        return Box(name, (min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])))
