@@ -12,6 +12,16 @@ class NonFiniteOutput(UserError):
     """A network gave NaN or infinity, which must not pass for an image with nothing in it."""
 
 
+class NotRegistered(UserError):
+    """A config or a checkpoint names a part that no imported module has registered."""
+
+
+def counted(number: float, noun: str) -> str:
+    """'1 image', '1,200 images', '2 boxes'."""
+    plural = noun + ("es" if noun.endswith(("s", "x")) else "s")
+    return f"{number:,.12g} {noun if number == 1 else plural}"
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """' Did you mean ...?' with the nearest known words, or '' when none is near."""
     near = difflib.get_close_matches(word, list(known), n=3)

@@ -70,17 +70,20 @@ def test_lightning_loop(cli, tiny, make_blocks):
     assert 0 < (after - before).abs().max() < 1e-3
 
 
-def test_the_plugins_in_the_manual(cli, tiny, few_pairs, monkeypatch):
+def test_the_plugins_in_the_manual(cli, tiny, data, few_pairs, monkeypatch):
     """tests/test_docs.py runs the page's other blocks."""
     page = (EXAMPLES.parent / "docs/extending.md").read_text()
-    concat, head = (block for block in re.findall("```python\n(.*?)```", page, re.DOTALL) if "nn.Module" in block)
+    concat, neck, head = (block for block in re.findall("```python\n(.*?)```", page, re.DOTALL) if "nn.Module" in block)
     Path("concat.py").write_text(concat)
+    Path("top_down.py").write_text(neck)
+    Path("BCCD").symlink_to(data)
     Path("pairs").symlink_to(few_pairs)
     Image.open("pairs/val/visible/val0.png").save("colour.jpg")
     Image.open("pairs/val/thermal/val0.png").save("heat.png")
 
-    training, prediction = re.findall("^viper-detr (.*--plugin.*)", page, re.MULTILINE)
-    for words in (training.split() + [f"{key}={value}" for key, value in tiny.items()], prediction.split()):
+    training, prediction, with_neck = re.findall("^viper-detr (.*--plugin.*)", page, re.MULTILINE)
+    small = [f"{key}={value}" for key, value in tiny.items() if not key.startswith("model.neck.")]
+    for words in (training.split() + small, prediction.split(), with_neck.split() + small):
         code, printed = cli(*words)
         assert code == 0, printed
     Path("mine.yaml").write_text(re.search("```yml\n(.*?)```", page, re.DOTALL)[1])

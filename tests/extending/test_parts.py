@@ -118,7 +118,7 @@ def test_opening_a_file_imports_nothing_and_names_the_missing_part(run, plugin, 
     script = f"""
 import sys, pytest, vision
 for file in ("run/best.safetensors", "run/resume.safetensors"):
-    with pytest.raises(vision.UserError, match="backbone 'patches' is not registered.*--plugin"):
+    with pytest.raises(vision.UserError, match="backbone 'patches' is not registered.*add: --plugin .*tiny_parts.py"):
         vision.load(file)
 with pytest.raises(vision.UserError, match="(?s)'patches'.*'blend'.*'coarsest'.*'cells'.*'balanced'"):
     vision.train({{}}, {str(few_pairs)!r}, "run", resume=True)
@@ -151,8 +151,8 @@ main()
         ({"model.backbone.drop_path": 0.1}, "'patches' takes no drop_path"),
         ({"criterion.giou_wieght": 1}, "no option 'giou_wieght'. Did you mean giou_weight"),
         ({"criterion.matcher.l1_cots": 1}, "no option 'l1_cots'. Did you mean l1_cost"),
-        ({"plugins": ["absent.py"]}, "no plugin absent.py"),
-        ({"plugins": ["absent.module"]}, "no plugin absent.module"),
+        ({"plugins": ["absent.py"]}, "no plugin absent.py at .+absent.py"),
+        ({"plugins": ["absent.module"]}, "no plugin absent.module in .+ or among the installed"),
         ({"plugins": ["./absent"]}, "no plugin ./absent"),
     ],
 )
@@ -180,6 +180,35 @@ def test_wrong_parts_are_explained(plugin, monkeypatch):
     namesake = type("Bare", (), {"__module__": "elsewhere", "__qualname__": Bare.__qualname__})
     with pytest.raises(vision.UserError, match="and elsewhere register a neck 'bare'"):
         vision.register("neck", "bare")(namesake)
+
+
+def test_a_neck_is_tried_without_a_trace(plugin, monkeypatch):
+    registry.import_plugins([plugin])
+    for kind in ("neck", "head"):
+        monkeypatch.setitem(registry._PARTS, kind, dict(registry._PARTS[kind]))
+
+    @vision.register("neck", "noisy")
+    class Noisy(torch.nn.Module):
+        def __init__(self, channels, width, surplus: int = 0):
+            super().__init__()
+            self.width, self.calls, self.random_state = width + surplus, 0, torch.get_rng_state()
+
+        def forward(self, maps):
+            self.calls += 1
+            return [torch.rand(1, self.width, 2, 2) for _ in range(5)]
+
+    @vision.register("head", "witness")
+    class Witness(torch.nn.Module):
+        def __init__(self, classes, levels, width):
+            super().__init__()
+            self.levels, self.random_state = levels, torch.get_rng_state()
+
+    config = {"model.backbone.name": "patches", "model.neck.name": "noisy", "model.head.name": "witness"}
+    detector = vision.create_model(config, ["cat"]).detector
+    assert (detector.head.levels, detector.neck.calls) == (5, 0)
+    assert detector.head.random_state.equal(detector.neck.random_state)
+    with pytest.raises(vision.UserError, match=r"neck 'noisy' returns maps of the shapes \[1, 17, 2, 2\].* is 16"):
+        vision.create_model(config, ["cat"], {"model.head.width": 16, "model.neck.surplus": 1})
 
 
 def test_a_plugin_is_found_beside_its_config(tmp_path):

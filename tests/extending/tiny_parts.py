@@ -38,8 +38,6 @@ class Blend(nn.Module):
 
 @vision.register("neck", "coarsest")
 class Coarsest(nn.Module):
-    levels = 1
-
     def __init__(self, channels, width, kernel: Literal[1, 3] = 1):
         super().__init__()
         self.project = nn.Conv2d(channels[-1], width, kernel, padding=kernel // 2)

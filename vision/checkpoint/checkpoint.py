@@ -1,5 +1,6 @@
 """Everything that restores a detector, and our own file for it."""
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,11 @@ from vision.checkpoint.model_file import read_model_file, write_model_file
 from vision.checkpoint.state_dicts import StateDict, load_exactly, under
 from vision.config import ModelConfig
 from vision.config.build import build_detector, rebuilt_backbone
+from vision.errors import NotRegistered, UserError
 from vision.models.detector import Detector
 from vision.structures import Cameras, Category, Sizing, SplitRecord
+from vision.utils.limits import read_text
+from vision.utils.yaml_file import parse_yaml
 
 _TRAINING, _SPLIT = "training/", "split/"
 
@@ -69,7 +73,21 @@ class Checkpoint:
 
     def detector(self, source: object) -> Detector:
         with torch.random.fork_rng([]):  # loading a model should not move the caller's random state
-            backbone = rebuilt_backbone(self.config, self.backbone)
-            detector = build_detector(self.config, len(self.categories), backbone)
+            try:
+                backbone = rebuilt_backbone(self.config, self.backbone)
+                detector = build_detector(self.config, len(self.categories), backbone)
+            except NotRegistered as error:
+                raise NotRegistered(f"{error}{_plugins_of_run(Path(str(source)).expanduser())}") from None
         load_exactly(detector, self.tensors, source)
         return detector
+
+
+def _plugins_of_run(path: Path) -> str:
+    """A sentence that names the plugins of this run folder, or of the run that this file lies in. None is imported."""
+    config = (path if path.is_dir() else path.parent) / "config.yaml"
+    with suppress(OSError, UserError):  # a model needs no config
+        match parse_yaml(read_text(config), str(config)):
+            case {"plugins": [_, *_] as plugins}:
+                options = " ".join(f"--plugin {plugin}" for plugin in plugins)
+                return f" {config} lists the run's plugins. If you trust them, add: {options}"
+    return ""

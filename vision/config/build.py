@@ -1,21 +1,24 @@
 """The only place where the config of a network or of a criterion becomes objects."""
 
 import copy
+import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
+import torch
 from pydantic_core import to_jsonable_python
 from torch import nn
 
 from vision.backbones import Backbone, build_backbone, for_new_run
 from vision.config.parts import typed_options
 from vision.config.schema import ModelConfig, PartConfig
-from vision.errors import UserError
+from vision.errors import UserError, listing
 from vision.losses import HungarianMatcher, SetCriterion
 from vision.models import DeformableEncoder, Detector, RGBTBackbone, RGBTDetector
 from vision.utils.registry import is_plugin, lookup
 
 _ENCODER_POINTS = 4
+_TRIAL_SIZE = 256  # of the image whose blank maps a user's neck is tried on
 
 
 def build_detector(config: ModelConfig, classes: int, backbone: Backbone, thermal: Backbone | None = None) -> Detector:
@@ -32,7 +35,7 @@ def build_detector(config: ModelConfig, classes: int, backbone: Backbone, therma
     channels, width = backbone.channels, config.head.width
     fusion = _create(config.fusion, channels) if config.cameras == "both" else None
     neck = _create(config.neck, channels, width)
-    levels = _levels(backbone, neck)
+    levels = _levels(config, backbone, neck)
     encoder: nn.Module = nn.Identity()
     if layers := config.neck.encoder_layers:
         heads, hidden = getattr(config.head, "heads", 4), getattr(config.head, "hidden", 4 * width)
@@ -45,7 +48,7 @@ def build_detector(config: ModelConfig, classes: int, backbone: Backbone, therma
 
 def head_for(config: ModelConfig, classes: int, detector: Detector) -> nn.Module:
     """A fresh head like that of `detector`, for this many classes."""
-    return _create(config.head, classes, _levels(detector.backbone, detector.neck), config.head.width)
+    return _create(config.head, classes, _levels(config, detector.backbone, detector.neck), config.head.width)
 
 
 def backbone_of(spec: dict[str, Any], drop_path: float, pretrained: bool = False) -> Backbone:
@@ -75,9 +78,23 @@ def build_criterion(config: PartConfig) -> nn.Module:
     return _create(config)
 
 
-def _levels(backbone: Backbone, neck: nn.Module) -> int:
-    levels = getattr(neck, "levels", None)  # a user's neck may keep its layers under this name
-    return levels if isinstance(levels, int) else len(backbone.channels)
+def _levels(config: ModelConfig, backbone: Backbone, neck: nn.Module) -> int:
+    """The number of maps that the neck returns. Ours state it, and a user's is tried."""
+    name, width = config.neck.name, config.head.width
+    if not is_plugin("neck", name):
+        return cast(int, neck.levels)
+    sides = [math.ceil(_TRIAL_SIZE / stride) for stride in backbone.strides]
+    blank = [torch.zeros(1, channels, side, side) for channels, side in zip(backbone.channels, sides, strict=True)]
+    with torch.no_grad(), torch.random.fork_rng([]):
+        maps = copy.deepcopy(neck).cpu().eval()(blank)  # a copy, since a call may change a module
+    if not isinstance(maps, list | tuple) or not maps or not all(map(torch.is_tensor, maps)):
+        raise UserError(f"The neck '{name}' must return a list of one or more [B, {width}, H, W] tensors.")
+    if any(level.ndim != 4 or level.shape[1] != width for level in maps):
+        raise UserError(
+            f"The neck '{name}' returns maps of the shapes {listing(list(level.shape) for level in maps)}. "
+            f"Make each [B, {width}, H, W], as its argument `width` (model.head.width) is {width}."
+        )
+    return len(maps)
 
 
 def _create(config: PartConfig, *arguments: Any, **objects: Any) -> nn.Module:

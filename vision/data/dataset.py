@@ -17,6 +17,7 @@ from vision.structures import Cameras, Category, Layout
 from vision.utils.folders import existing
 
 VAL_OR_ONLY = ""  # as a split's name
+_SPLITS = ("train", "val", "test", UNSPLIT)
 
 
 @collector_paused()
@@ -87,6 +88,11 @@ def _read_splits(
     source: DatasetSource, requested: Collection[str] | None, path: Path
 ) -> tuple[dict[str, RawSplit], list[str]]:
     readers, notes = dict(source.splits), list(source.notes)
+    if unknown := [name for name in readers if name not in (*_SPLITS, "trainval")]:
+        raise UserError(
+            f"{source.origin} puts images in a split that is not known: {listing(map(repr, unknown))}. "
+            "Name each split train, val or test."
+        )
     if trainval := readers.pop("trainval", None):
         readers.setdefault("train", trainval)
     if UNSPLIT in readers and len(readers) > 1:
@@ -105,9 +111,7 @@ def _read_splits(
     if names.isdisjoint(readers):
         raise UserError(f"{path} has no {listing(requested or [])} split. Choose from: {listing(readers)}.")
     needed = names | {"val"} if "train" in names else names
-    raw_splits = {
-        name: readers[name]() for name in ("train", "val", "test", UNSPLIT) if name in needed & readers.keys()
-    }
+    raw_splits = {name: readers[name]() for name in _SPLITS if name in needed & readers.keys()}
     for raw in raw_splits.values():
         notes += _drop_strays(raw)
         _drop_repeats(raw)

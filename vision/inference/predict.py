@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 from vision.data.frames import Frame
-from vision.errors import UserError
+from vision.errors import UserError, counted
 from vision.evaluation.results import corners_to_xywh
 from vision.inference.model import Model
 from vision.inference.predict_folder import PredictFolder, Row
@@ -72,7 +72,8 @@ class Prediction:
             raise UserError("\n".join(self._faults))
 
     def _summary(self) -> str:
-        return f"Found {self._objects:,} objects in {self._frames:,} images and frames. The files are in {self.folder}."
+        images = "1 image" if self._frames == 1 else f"{self._frames:,} images and frames"
+        return f"Found {counted(self._objects, 'object')} in {images}. The files are in {self.folder}."
 
     def _settings(self) -> Row:
         """The model is known by its content, since training again puts another at the same path."""

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vision.errors import UserError
+from vision.errors import UserError, counted
 from vision.utils.console import say
 
 _TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -70,7 +70,7 @@ class Hardware:
             return f"{torch.cuda.get_device_name(self.device)} in {self.precision}"
         if self.device.type == "mps":
             return f"Apple's GPU (mps) in {self.precision}"
-        return f"{torch.get_num_threads()} CPU threads in {self.precision}"
+        return f"{counted(torch.get_num_threads(), 'CPU thread')} in {self.precision}"
 
 
 def _best_device(precision: str) -> torch.device:

@@ -14,7 +14,7 @@ from vision.data.dataset import open_dataset
 from vision.data.records import Dataset, Split
 from vision.data.splits import TrainingSplits, is_copied_in, pool_name, training_splits, version_1_splits
 from vision.data.synthetic import generate_sample
-from vision.errors import UserError
+from vision.errors import UserError, counted
 from vision.evaluation.coco import Metrics
 from vision.runtime.device import Hardware
 from vision.structures import SplitRecord
@@ -109,8 +109,9 @@ def _open_data(
         splits = training_splits(dataset, config.data.holdout, earlier)
     train, val = splits.train, splits.val
     say(
-        f"{config.data.path}: {dataset.format}, {len(dataset.categories)} classes, {len(train)} training images with "
-        f"{len(train.boxes)} boxes, {len(val)} validation images."
+        f"{config.data.path}: {dataset.format}, {counted(len(dataset.categories), 'class')}, "
+        f"{counted(len(train), 'training image')} with {counted(len(train.boxes), 'box')}, "
+        f"{counted(len(val), 'validation image')}."
     )
     for note in (*dataset.notes, *splits.notes):
         say(note)

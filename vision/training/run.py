@@ -10,7 +10,7 @@ import yaml
 
 from vision.config import Config
 from vision.config.build import build_criterion
-from vision.errors import NonFiniteOutput, UserError, listing
+from vision.errors import NonFiniteOutput, UserError, counted, listing
 from vision.evaluation.coco import detection_cap
 from vision.evaluation.summary import About, write_metrics
 from vision.inference.model import Model
@@ -154,7 +154,8 @@ def _loggers(config: Config, trainer: Trainer, stack: ExitStack) -> list[Callbac
 
 def _announce(config: Config, folder: Path, hardware: Hardware, world: Distributed) -> None:
     train = config.train
-    limits = [f"{value:g} {unit}" for value, unit in ((train.epochs, "epochs"), (train.minutes, "minutes")) if value]
+    lengths = (train.epochs, "epoch"), (train.minutes, "minute")
+    limits = [counted(float(value), unit) for value, unit in lengths if value]
     ranks = f"{world.size} x " if world.size > 1 else ""
     say(f"Training on {ranks}{hardware} for up to {' or '.join(limits)}, into {folder}.")
     if (idle := world.size - int(config.train.batch_size)) > 0:

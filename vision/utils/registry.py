@@ -6,7 +6,7 @@ from importlib import import_module, invalidate_caches
 from pathlib import Path
 from typing import Any, TypeVar
 
-from vision.errors import UserError, listing, suggestion
+from vision.errors import NotRegistered, UserError, listing, suggestion
 
 Factory = TypeVar("Factory", bound=Callable[..., Any])
 
@@ -46,7 +46,8 @@ def lookup(kind: str, name: str, also: Iterable[str] = ()) -> Callable[..., Any]
     if name not in _PARTS[kind]:
         known = sorted({*also, *_PARTS[kind]}, key=lambda one: (is_plugin(kind, one), one))  # ours first
         there_are = f" There are: {listing(known)}." if known else ""
-        raise UserError(f"The {kind} '{name}' is not registered.{suggestion(name, known)}{there_are} {HOW_TO_REGISTER}")
+        hints = f"{suggestion(name, known)}{there_are} {HOW_TO_REGISTER}"
+        raise NotRegistered(f"The {kind} '{name}' is not registered.{hints}")
     return _PARTS[kind][name]
 
 
@@ -69,7 +70,8 @@ def import_plugins(plugins: Iterable[str]) -> None:
         folder, name = (file.parent, file.stem) if file else (Path.cwd(), plugin)
         if str(folder) not in sys.path:  # where ranks and loader workers find it too
             sys.path.append(str(folder))
-        missing = UserError(f"There is no plugin {plugin}. Give the path of a .py file, or a module's name.")
+        places = f"at {file}" if file else f"in {folder} or among the installed modules"
+        missing = UserError(f"There is no plugin {plugin} {places}. Give the path of a .py file, or a module's name.")
         if file and not file.is_file():
             raise missing
         if file and "." in name:

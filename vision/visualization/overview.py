@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from vision.data.records import Dataset, Split
+from vision.errors import counted
 from vision.structures import Detections
 from vision.visualization.drawing import captioned, contact_sheet, draw
 
@@ -21,12 +22,13 @@ _SIZES_LISTED = 3
 
 
 def describe(dataset: Dataset) -> Iterator[str | Table]:
-    yield f"{dataset.root}: {dataset.format}, {len(dataset.categories)} classes."
+    yield f"{dataset.root}: {dataset.format}, {counted(len(dataset.categories), 'class')}."
     for name, split in dataset.splits.items():
         counts = np.diff(split.starts)
         yield (
-            f"{name}: {len(split):,} images of {_sizes(split)}, {(counts == 0).sum():,} without boxes; "
-            f"{len(split.boxes):,} boxes, {split.ignored.sum():,} to be ignored, up to {counts.max():,} in an image."
+            f"{name}: {counted(len(split), 'image')} of {_sizes(split)}, {(counts == 0).sum():,} without boxes; "
+            f"{counted(len(split.boxes), 'box')}, {split.ignored.sum():,} to be ignored, "
+            f"up to {counts.max():,} in an image."
         )
 
     table = Table("id", "class", *dataset.splits, "side in pixels: least, median, most", box=None)

@@ -35,7 +35,7 @@ class Entry(NamedTuple):
     id: int | str | None = None
     found: bool = True  # if not, `image` is the name as written, or `source` itself; these are reported together
     labelled: bool = True  # False if it has no label file, not even an empty one
-    split: str | None = None  # if the label file says
+    split: str | None = None  # a reader's own memo: only the key in `DatasetSource.splits` decides
     time: str = ""  # "day" or "night", if the labels say
     inputs: tuple[Path, ...] = ()  # the files that the model sees, if those are not just `image`
 
@@ -57,7 +57,7 @@ class DatasetSource:
 
     format: str
     origin: Path  # the path that selects this source when several are possible
-    splits: dict[str, Callable[[], RawSplit]]
+    splits: dict[str, Callable[[], RawSplit]]  # by "train", "val", "test", "trainval" or UNSPLIT
     notes: list[str] = field(default_factory=list)
     list_test: Callable[[], list[Entry]] | None = None  # the test split's images, where its labels need not be read
 

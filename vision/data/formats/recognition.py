@@ -17,19 +17,14 @@ from vision.utils.limits import read_text
 # A new format is a module with `SUFFIXES` and `find(tree)`, and an entry here.
 READERS: dict[str, ModuleType] = {"coco": coco, "voc": voc, "yolo": yolo, "kaist": kaist}
 
-_EXPECTED = (
-    "Give the folder of a COCO, Pascal VOC or YOLO dataset, or its .json or data.yaml file; "
-    "or say where things are with data.train.labels and data.train.images."
-)
-
 
 def recognise(path: Path, cameras: Cameras, layout: Layout) -> tuple[Tree, DatasetSource]:
     _check_encoding(layout.encoding)
     if layout.format not in (None, *READERS):
         raise UserError(f"data.format is '{layout.format}', which is not read. Choose from: {listing(READERS)}.")
-    if path.is_file() and not any(path.suffix.lower() in reader.SUFFIXES for reader in READERS.values()):
-        foreign = foreign_labels(path, layout.encoding)
-        raise UserError(foreign or f"{path} is not a label file; if it is an archive, unpack it. {_EXPECTED}")
+    if path.is_file() and path.suffix.lower() not in _suffixes():
+        foreign = foreign_labels(path, layout.encoding, _formats())
+        raise UserError(foreign or f"{path} is not a label file; if it is an archive, unpack it. {_expected()}")
     tree = Tree.around(path, cameras, layout)
     if not layout.splits:
         return tree, _find_source(tree, layout.format)
@@ -43,6 +38,23 @@ def recognise(path: Path, cameras: Cameras, layout: Layout) -> tuple[Tree, Datas
     joined = DatasetSource(formats, path, {}, notes)
     joined.splits = {split: partial(_read_all, source) for split, source in sources.items()}
     return tree, joined
+
+
+def _suffixes() -> set[str]:
+    return {suffix for reader in READERS.values() for suffix in reader.SUFFIXES}
+
+
+def _formats() -> str:
+    """'COCO, Pascal VOC or YOLO'. KAIST's format serves that dataset alone, so it is not suggested."""
+    *others, last = ("Pascal VOC" if name == "voc" else name.upper() for name in READERS if name != "kaist")
+    return f"{', '.join(others)} or {last}"
+
+
+def _expected() -> str:
+    return (
+        f"Give the folder of a {_formats()} dataset, or its label file, such as a .json or data.yaml; "
+        "or say where things are with data.train.labels and data.train.images."
+    )
 
 
 def _check_encoding(encoding: str) -> None:
@@ -69,7 +81,7 @@ def _find_source(tree: Tree, format: str | None) -> DatasetSource:
 
 def _refuse(tree: Tree, readers: list[ModuleType], format: str | None) -> NoReturn:
     """A file that was meant as labels says what is wrong with it."""
-    if not format and (foreign := any_foreign_labels(tree)):
+    if not format and (foreign := any_foreign_labels(tree, _formats(), _suffixes())):
         raise UserError(foreign)
     for reader in (coco, voc):
         if reader in readers and (files := tree.labels(*reader.SUFFIXES)):
@@ -77,10 +89,8 @@ def _refuse(tree: Tree, readers: list[ModuleType], format: str | None) -> NoRetu
     stems = {image.stem for image in tree.images}
     for file in tree.labels(".txt"):
         if yolo in readers and file.stem in stems and read_text(file, tree.encoding).strip():
-            raise UserError(
-                f"{file} is in a text format that is not read. Convert the labels to COCO, Pascal VOC or YOLO."
-            )
-    raise UserError(f"No {format + ' ' if format else ''}labels were found in {tree.given}. {_EXPECTED}")
+            raise UserError(f"{file} is in a text format that is not read. Convert the labels to {_formats()}.")
+    raise UserError(f"No {format + ' ' if format else ''}labels were found in {tree.given}. {_expected()}")
 
 
 def _read_all(source: DatasetSource) -> RawSplit:

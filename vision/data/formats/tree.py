@@ -10,7 +10,7 @@ from pathlib import Path
 
 from vision.data.images import is_image_file, is_photo, is_unread_image
 from vision.data.pairs import Pairing
-from vision.errors import UserError
+from vision.errors import UserError, listing
 from vision.structures import Cameras, Layout
 from vision.utils.folders import LABEL_FOLDERS, is_kept_earlier
 from vision.utils.limits import read_text
@@ -173,6 +173,14 @@ class Tree:
         """Those of `files` that lie in the folder that the user named, or in that of the named file."""
         scope = (self.given if self.given.is_dir() else self.given.parent).parts
         return [file for file in self.files(*suffixes) if file.parts[: len(scope)] == scope]
+
+    def label_file(self, candidates: list[Path]) -> Path | None:
+        """For a format with one file for a dataset: the candidate that the user named, or else the only one."""
+        if self.given.is_file():
+            return self.given if self.given in candidates else None
+        if len(candidates) > 1:
+            raise UserError(f"{self.given} has several label files: {listing(candidates)}. Give the one that you mean.")
+        return candidates[0] if candidates else None
 
     def parts(self, path: Path) -> tuple[str, ...]:
         """The names below the root. Those above it say nothing about the data."""
