@@ -1,7 +1,7 @@
 """Files of each format version, which every later release must open whole. Never write them again.
 
-The models are of a one-block ViT, and each run was stopped two steps before its end. `expected.json` has what each model
-found in the first image when it was written. All versions share the images of the first.
+The models are of a one-block ViT, and each run was stopped two steps before its end. `expected.json` has what each
+model found in the first image when it was written. All versions share the images of the first.
 """
 
 import json

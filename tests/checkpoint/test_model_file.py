@@ -78,3 +78,19 @@ def test_a_file_of_version_1_is_refused_if_its_weights_are_not_finite(tmp_path):
     (path := tmp_path / "old.safetensors").write_bytes(VERSION_1.read_bytes()[:-4] + b"\xff" * 4)
     with pytest.raises(vision.UserError, match=r"old\.safetensors is damaged.*not finite"):
         vision.load(path)
+
+
+def test_a_file_that_is_replaced_while_it_is_read_opens(tmp_path, monkeypatch):
+    model_format.write_model_file(path := tmp_path / "best.safetensors", {"save": 1}, {"weight": torch.zeros(2)})
+    os.utime(path, (0, 0))
+    read_tensors = model_format.read_tensors
+
+    def overtaken(path):
+        monkeypatch.undo()
+        tensors = read_tensors(path)
+        model_format.write_model_file(path, {"save": 2}, {"weight": torch.ones(2)})
+        return tensors
+
+    monkeypatch.setattr(model_format, "read_tensors", overtaken)
+    description, tensors = model_format.read_model_file(path)
+    assert description == {"save": 2} and tensors["weight"].tolist() == [1, 1]

@@ -41,6 +41,17 @@ def write_model_file(path: Path, description: dict[str, Any], tensors: StateDict
 def read_model_file(path: Path) -> tuple[dict[str, Any], StateDict]:
     if not path.is_file():
         raise UserError(f"{path} does not exist. Give the best.safetensors of a run folder.")
+    while True:
+        written = path.stat().st_mtime_ns
+        try:
+            return _read_checked(path)
+        except (UserError, RuntimeError):
+            # Reading opens the path several times, and a run in progress may replace the file in between.
+            if path.stat().st_mtime_ns == written:
+                raise
+
+
+def _read_checked(path: Path) -> tuple[dict[str, Any], StateDict]:
     tensors = read_tensors(path)
     with safe_open(path, "pt") as file:
         metadata = file.metadata() or {}
