@@ -37,7 +37,7 @@ def contents(folder="out"):
 
 
 def stop_at(monkeypatch, call, number):
-    calls, run = [], vision.Model.run
+    calls, run = [], vision.Model._output
 
     def stopping(self, batch):
         calls.append(batch)
@@ -46,7 +46,7 @@ def stop_at(monkeypatch, call, number):
             signal.raise_signal(number)
         return run(self, batch)
 
-    monkeypatch.setattr(vision.Model, "run", stopping)
+    monkeypatch.setattr(vision.Model, "_output", stopping)
 
 
 def test_other_sources_survive_and_equal_names_stay_apart(predict, trained):

@@ -64,7 +64,7 @@ def specks(tmp_path):
 
 
 def test_small_objects_are_learned_and_found_in_tiles_with_no_option(specks, tiny, cli, tmp_path):
-    settings = [f"{key}={value}" for key, value in (tiny | {"train.epochs": 50, "train.validate_every": 50}).items()]
+    settings = [f"{key}={value}" for key, value in (tiny | {"train.epochs": 150, "train.validate_every": 150}).items()]
     planned = cli("check_data", specks, *settings)[1]
     code, printed = cli("train", "detr_swin", "--data", specks, "--out", "run", *settings)
     (line,) = [line for line in printed.splitlines() if "data.tile=64" in line]
@@ -100,7 +100,8 @@ def test_more_minutes_go_on_from_the_time_used_and_warm_up_again():
             schedule.advance(now := now + 1)
         return rates, now
 
-    configs = [vision.load_config("detr_swin", {"train.epochs": None, "train.minutes": m}) for m in (10, 40)]
+    settings = {"train.epochs": None, "train.batch_size": 2}
+    configs = [vision.load_config("detr_swin", settings | {"train.minutes": minutes}) for minutes in (10, 40)]
     _, now = run(first := Schedule(configs[0], 100, 1), 0)
     (second := Schedule(configs[1], 100, 1, first.state)).change_length()
     rates, now = run(second, now)
