@@ -184,7 +184,8 @@ class Model:
             source: A path, a PIL image or a uint8 RGB array [H, W, 3], or a list of these.
             threshold: The lowest score to keep; by default, the model's own.
             thermal: For an RGB-T model, the thermal image or images, in the same form.
-            tile: Cut large images into overlapping tiles of this side, in pixels.
+            tile: Cut large images into overlapping tiles of this side, in pixels; by default as in training, and 0
+                for whole images.
         """
         if not isinstance(source, list | tuple):
             return self.predict([source], threshold, thermal=[thermal], tile=tile)[0]
