@@ -35,7 +35,7 @@ def split_of(image, side, count):
     ],
 )
 def test_the_rules(image, side, count, expected):
-    config, choices = fitted(vision.load_config("detr_swin"), split_of(image, side, count))
+    config, choices = fitted(vision.load_config("detr_swin", {"data.tile": "auto"}), split_of(image, side, count))
     assert (config.data.size, config.data.tile, config.model.head.queries, config.train.epochs) == expected
     assert len(choices) == 4 and fitted(config, None) == (config, [])
 
@@ -63,8 +63,9 @@ def specks(tmp_path):
     return tmp_path / "specks"
 
 
-def test_small_objects_are_learned_and_found_in_tiles_with_no_option(specks, tiny, cli, tmp_path):
-    settings = [f"{key}={value}" for key, value in (tiny | {"train.epochs": 150, "train.validate_every": 150}).items()]
+def test_small_objects_are_learned_and_found_in_tiles_that_the_model_remembers(specks, tiny, cli, tmp_path):
+    changes = {"data.tile": "auto", "train.epochs": 150, "train.validate_every": 150}
+    settings = [f"{key}={value}" for key, value in (tiny | changes).items()]
     planned = cli("check_data", specks, *settings)[1]
     code, printed = cli("train", "detr_swin", "--data", specks, "--out", "run", *settings)
     (line,) = [line for line in printed.splitlines() if "data.tile=64" in line]

@@ -199,7 +199,7 @@ class DataConfig(Section):
     encoding: str = "utf-8"
     size: Side | Auto = "auto"
     max_size: Side | None = None
-    tile: Annotated[int, Field(ge=32)] | Auto | None = "auto"
+    tile: Annotated[int, Field(ge=32)] | Auto | None = None
     antialias: bool = True
     holdout: Annotated[float, Field(gt=0, lt=1)] = 0.15
     workers: NonNegativeInt | None = None

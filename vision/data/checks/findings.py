@@ -44,12 +44,13 @@ def _small_objects(name: str, split: Split, sizing: Sizing) -> Iterator[str]:
     owners, sides = split.owners()[~split.ignored], split.object_sizes(sizing)
     small = np.sqrt(sides.prod(1)) < _LEAST_SIDE
     thin = ~small & (sides.min(1) < _LEAST_SIDE)
+    remedy = "lower data.tile" if sizing.tile else "set data.tile=auto"
     for fault, where, chosen in (("small", "across", small), ("thin", "on their short side", thin)):
         if chosen.sum() > _WORTH_SAYING * len(sides):
             examples = listing((split.path(index).name for index in np.unique(owners[chosen])), 3)
             yield (
                 f"{chosen.sum():,} of the {len(sides):,} boxes in '{name}' are too {fault} at data.size={sizing.size}: "
-                f"under {_LEAST_SIDE} pixels {where} ({examples}). Raise data.size, or set a smaller data.tile."
+                f"under {_LEAST_SIDE} pixels {where} ({examples}). Raise data.size, or {remedy}."
             )
 
 
