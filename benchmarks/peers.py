@@ -65,7 +65,6 @@ class RFDetr(Peer):
     """rfdetr's Base, whose backbone starts from DINOv2-S. One query group is its fastest setting on a CPU."""
 
     size, backbone_lr = 336, 5e-5
-    early_layers = r"encoder\.embeddings\.|encoder\.layer\.[0-5]\."
 
     def __init__(self, classes: int, variant: str = "Base", groups: int = 1, graphs: bool = False) -> None:
         from rfdetr import config as rfdetr_config

@@ -13,7 +13,7 @@ from vision.utils.allocator import freed_memory_kept
 
 def data_folder() -> Path:
     if "VIPER_DATA" not in os.environ:
-        raise SystemExit("Set VIPER_DATA to the folder that holds bccd, aquarium and coco_mini.")
+        raise SystemExit("Set VIPER_DATA to the folder that holds the datasets, such as bccd and aquarium.")
     return Path(os.environ["VIPER_DATA"])
 
 
