@@ -49,17 +49,21 @@ def iou_and_giou(one, other):
     return shared / union, shared / union - (hull - union) / hull
 
 
-def query_loss(predictions, image, query, matched):
+def box_loss(box, truth):
+    return 5 * sum(abs(a - b) for a, b in zip(box, truth, strict=True)) + 2 * (1 - iou_and_giou(box, truth)[1])
+
+
+def query_loss(predictions, image, query, matched, dense=False):
     """IoU-aware BCE over the classes and, if `matched` is an object's index, 5 L1 + 2 (1 - GIoU)."""
     label, truth = (None, None) if matched < 0 else OBJECTS[image][matched]
     box, loss = predictions.boxes[image, query].tolist(), 0
     for index, logit in enumerate(predictions.logits[image, query].tolist()):
         p = sigmoid(logit)
         if index == label:
-            iou, giou = iou_and_giou(box, truth)
-            quality = max(0.01, p**0.25 * iou**0.75)
+            iou, _ = iou_and_giou(box, truth)
+            quality = max(0.01, iou**1.5 if dense else p**0.25 * iou**0.75)
             loss -= quality * math.log(p) + (1 - quality) * math.log(1 - p)
-            loss += 5 * sum(abs(a - b) for a, b in zip(box, truth, strict=True)) + 2 * (1 - giou)
+            loss += box_loss(box, truth)
         else:
             loss -= p**2 * math.log(1 - p)
     return loss
@@ -104,10 +108,29 @@ def test_the_proposal_loss_trains_each_objects_four_best_cells(targets):
                 claims.setdefault(cell, []).append((scores[cell], index))
         contested += sum(len(rivals) > 1 for rivals in claims.values())
         for cell in range(21):
-            expected += query_loss(cells, image, cell, max(claims[cell])[1] if cell in claims else -1)
+            expected += query_loss(cells, image, cell, max(claims[cell])[1] if cell in claims else -1, dense=True)
 
     losses = SetCriterion()(output_with(dense=cells, shapes=shapes), targets)
     assert contested and losses["proposal"].item() == pytest.approx(expected / (3 * 4), rel=1e-4)
+
+
+def test_a_dense_head_also_trains_the_boxes_of_each_objects_four_runners_up(targets):
+    near = targets.boxes[:, torch.arange(16) % 2] * (1 + 0.12 * torch.randn(3, 16, 4))
+    output, criterion = Output(torch.randn(3, 16, 2), near), SetCriterion()
+    (winners,) = criterion.matcher(Predictions(output.logits[None], near[None]), targets).tolist()
+    expected, most = 0, 0
+    for image, objects in enumerate(OBJECTS[:2]):
+        rivals = {truth: [] for _, truth in objects}
+        for query, box in enumerate(near[image].tolist()):
+            iou, truth = max((iou_and_giou(box, truth)[0], truth) for truth in rivals)
+            if winners[image][query] < 0 and iou > 0.4:
+                rivals[truth].append((iou * sigmoid(output.logits[image, query].max()) ** 0.25, box))
+        expected += sum(box_loss(box, truth) for truth in rivals for _, box in sorted(rivals[truth])[-4:])
+        most = max(most, *map(len, rivals.values()))
+
+    plain = criterion(output, targets)["box"]
+    output.dense, output.shapes = guesses(20), [(4, 5)]
+    assert most > 4 and (criterion(output, targets)["box"] - plain).item() == pytest.approx(expected / 12, rel=1e-4)
 
 
 def moved(point, warp):

@@ -8,10 +8,13 @@ from vision.errors import UserError
 from vision.losses.alignment import alignment_loss
 from vision.losses.dense_matcher import CELLS_PER_OBJECT, dense_match
 from vision.losses.matcher import HungarianMatcher
+from vision.losses.runners_up import RUNNERS_UP, match_runners_up
 from vision.models import Detector
 from vision.ops.boxes import generalized_iou, iou, share_inside, to_corners
 from vision.structures import Output, Predictions, Targets, Totals
 from vision.utils.registry import register
+
+_LEAST_QUALITY = 0.01
 
 
 @register("criterion", "detr")
@@ -61,7 +64,9 @@ class SetCriterion(nn.Module):
 
         layers = _stacked([*output.auxiliary, output])
         matches = self.matcher(layers, targets, output.groups, output.softmax)
-        classes, boxes = self._matched_losses(layers, matches, targets, output.softmax)
+        classes, boxes = self._matched_losses(layers, matches, targets, output)
+        if output.dense:
+            boxes = boxes + self._box_losses(layers, match_runners_up(layers, targets, matches), targets) / RUNNERS_UP
         if output.softmax:  # a weighted mean over all queries, as in DETR
             background = (images * matches.shape[2] - objects).clamp(min=0)
             classes = classes / (objects + self.no_object_weight * background)
@@ -71,11 +76,11 @@ class SetCriterion(nn.Module):
 
         if output.dense:
             matches = dense_match(output.dense, output.shapes, targets)
-            classes, boxes = self._matched_losses(_stacked([output.dense]), matches[None], targets)
+            classes, boxes = self._matched_losses(_stacked([output.dense]), matches[None], targets, output)
             losses["proposal"] = self.proposal_weight * (classes + boxes).sum() * per_object / CELLS_PER_OBJECT
         if output.denoised_objects is not None:
             matches = output.denoised_objects.expand(len(output.denoised), -1, -1)
-            classes, boxes = self._matched_losses(_stacked(output.denoised), matches, targets)
+            classes, boxes = self._matched_losses(_stacked(output.denoised), matches, targets, output)
             objects_per_pair = targets.valid.sum(1) / (matches.shape[2] / 2)
             losses["denoising"] = self.denoising_weight * ((classes + boxes) * objects_per_pair).sum() * per_object
         if output.alignment and targets.warps is not None:
@@ -88,41 +93,40 @@ class SetCriterion(nn.Module):
         giou = generalized_iou(to_corners(boxes), to_corners(target))
         return self.l1_weight * distance + self.giou_weight * (1 - giou)
 
-    def class_loss(self, logits: Tensor, labels: Tensor, matched: Tensor, overlap: Tensor, ignored: Tensor) -> Tensor:
-        """Align-DETR's loss [...]: a match should score as high as its box is good, and easy background counts little.
+    def class_loss(self, logits: Tensor, labels: Tensor, matched: Tensor, quality: Tensor, ignored: Tensor) -> Tensor:
+        """IoU-aware BCE [...]: a match should score as high as its box is good, and easy background counts little.
 
         Args:
             logits: [..., classes], each with its own sigmoid.
             labels: [...] the class of each query's object.
             matched: [...] whether it has an object at all.
-            overlap: [...] the IoU with that object.
+            quality: [...] the score that it should have, which grows with its IoU with that object.
             ignored: [..., classes] whether it lies in an ignore region of that class, and so is no background.
         """
         background = (logits.sigmoid() ** 2 * F.softplus(logits)).masked_fill(ignored, 0)
         own_logits = logits.gather(-1, labels[..., None])[..., 0]
         as_background = background.gather(-1, labels[..., None])[..., 0]
-        quality = (own_logits.detach().sigmoid() ** 0.25 * overlap**0.75).clamp(min=0.01)
         as_object = F.binary_cross_entropy_with_logits(own_logits, quality, reduction="none")
         return background.sum(-1) + (as_object - as_background).where(matched, 0)
 
     def _matched_losses(
-        self, sets: Predictions, matches: Tensor, targets: Targets, softmax: bool = False
+        self, sets: Predictions, matches: Tensor, targets: Targets, output: Output
     ) -> tuple[Tensor, Tensor]:
         """Each image's class loss and box loss, [B], summed over the layers and queries of `matches` [layers, B, Q]."""
-        # Every query is computed and the unmatched are masked: picking the matched would wait for the device.
-        matched, images = matches >= 0, torch.arange(matches.shape[1], device=matches.device)[:, None]
-        target, labels = targets.boxes[images, matches], targets.labels[images, matches]
-        boxes = self.box_loss(sets.boxes, target).where(matched, 0)
-
+        matched, labels = matches >= 0, _of_objects(targets.labels, matches)
         ignored = _in_ignore_regions(sets, targets)
-        if softmax:
+        if output.softmax:
             labels = labels.where(matched, sets.logits.shape[-1] - 1)
             errors = F.cross_entropy(sets.logits.movedim(-1, 1), labels, reduction="none")
             classes = errors.where(matched, (errors * self.no_object_weight).masked_fill(ignored.any(-1), 0))
         else:
-            overlap = iou(to_corners(sets.boxes.detach()), to_corners(target))
-            classes = self.class_loss(sets.logits, labels, matched, overlap, ignored)
-        return self.class_weight * classes.sum((0, 2)), boxes.sum((0, 2))
+            quality = _quality(sets, _of_objects(targets.boxes, matches), labels, dense=output.dense is not None)
+            classes = self.class_loss(sets.logits, labels, matched, quality, ignored)
+        return self.class_weight * classes.sum((0, 2)), self._box_losses(sets, matches, targets)
+
+    def _box_losses(self, sets: Predictions, matches: Tensor, targets: Targets) -> Tensor:
+        # Every query is computed and the unmatched are masked: picking the matched would wait for the device.
+        return self.box_loss(sets.boxes, _of_objects(targets.boxes, matches)).where(matches >= 0, 0).sum((0, 2))
 
 
 class DetectorWithLoss(nn.Module):
@@ -146,6 +150,21 @@ class DetectorWithLoss(nn.Module):
 def _stacked(sets: list[Predictions]) -> Predictions:
     logits, boxes = torch.stack([one.logits for one in sets]), torch.stack([one.boxes for one in sets])
     return Predictions(logits.float(), boxes.float())
+
+
+def _of_objects(values: Tensor, matches: Tensor) -> Tensor:
+    """From `values` [B, G, ...], that of each query's object: [layers, B, Q, ...]."""
+    return values[torch.arange(len(values), device=values.device)[:, None], matches]
+
+
+@torch.no_grad()
+def _quality(sets: Predictions, target: Tensor, labels: Tensor, dense: bool) -> Tensor:
+    """The score that a match should have. Dense heads start with fair boxes, so they can be held to a strict one."""
+    overlap = iou(to_corners(sets.boxes), to_corners(target))
+    if dense:
+        return (overlap**1.5).clamp(min=_LEAST_QUALITY)  # as in DEIM
+    prob = sets.logits.gather(-1, labels[..., None])[..., 0].sigmoid()
+    return (prob**0.25 * overlap**0.75).clamp(min=_LEAST_QUALITY)  # as in Align-DETR and RF-DETR
 
 
 @torch.no_grad()
