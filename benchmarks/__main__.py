@@ -13,6 +13,7 @@ for name in (
     "dataset_growth",
     "scoring",
     "ranks",
+    "ladder",
     "accuracy",
 ):
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)

@@ -22,6 +22,9 @@ VARIANTS = {
     "thermal": {"model.cameras": "thermal"},
     "visible": {"model.cameras": "visible"},
 }
+# The plan gives pairs whole images. The one-camera variants get the same, so that only the cameras differ.
+ALIKE = {"data.size": 448, "data.aspect": 1, "data.tile": None, "augment.crop_size": 448}
+ALIKE |= {"model.backbone.strides": [8, 16, 32], "model.backbone.freeze": 2}
 SHIFTS = (8, 16, 24, 32)
 
 
@@ -58,7 +61,7 @@ def overhead(model: vision.Model) -> float:
 
 
 def measure(variant: str, data: Path, out: Path, settings: dict, shifts: list[int]) -> dict[str, float]:
-    run = vision.train("detr_swin_rgbt", data, out, overrides=settings | VARIANTS[variant], resume=True)
+    run = vision.train("detr_swin_rgbt", data, out, overrides=ALIKE | settings | VARIANTS[variant], resume=True)
     minutes = json.loads((out / "log.jsonl").read_text().splitlines()[-1])["seconds"] / 60
     figures = {name: run.metrics.get(name) for name in ("AP", "AP_day", "AP_night")} | {"minutes": minutes}
     model = vision.load(run.best)

@@ -5,7 +5,6 @@ base: detr_swin.yaml
 model:
   backbone:
     name: vit_small
-    freeze: 2  # the first half of the blocks
 
 train:
   backbone_lr: 5.0e-5  # DINOv2's features are good already, and easily spoiled

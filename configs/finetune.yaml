@@ -1,5 +1,9 @@
 # For --init. The network, and the input size unless data.size is set, come from the checkpoint.
 
+model:
+  backbone:
+    freeze: 0
+
 augment:
   start_size: 1.0  # trained weights expect their own size
 

@@ -90,8 +90,10 @@ def tiny(tiny_swin):
     return {
         "model.backbone.name": tiny_swin,
         "model.backbone.freeze": 0,
+        "model.backbone.strides": [8, 16, 32],
         "model.head.width": 32,
         "model.head.hidden": 64,
+        "model.head.layers": 2,
         "model.head.queries": 20,
         "data.size": 64,
         "train.epochs": 1,

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 USUAL_THRESHOLD = 0.4  # for a model that has none of its own
+CELL = 32  # pixels of the input in one cell of the coarsest map
 
 
 @dataclass(frozen=True)
@@ -198,14 +199,21 @@ class SplitRecord:
 class Sizing:
     """How images are resized for a model.
 
-    They are stretched to `size` square or, with `max_size`, scaled until the short side is `size` or the long one
-    `max_size`. With `tile`, that is done to each square of so many of an image's own pixels.
+    They get the area of a square of `size`, and the shape that `aspect` gives. With `max_size`, they are instead
+    scaled until the short side is `size` or the long one `max_size`. With `tile`, that is done to each square of so
+    many of an image's own pixels.
     """
 
     size: int
     max_size: int | None = None
     antialias: bool = True
     tile: int | None = None
+    aspect: float | None = 1.0  # width over height; None for each image's own
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether every image gets the same input size."""
+        return self.max_size is None and self.aspect is not None
 
     def scale(self, width: int, height: int) -> np.ndarray:
         """The factors on x and y from an image's pixels to the input's."""
@@ -214,7 +222,24 @@ class Sizing:
         return np.divide(self.of(width, height), (width, height))
 
     def of(self, width: int, height: int) -> tuple[int, int]:
-        if self.max_size is None:
+        """The input's width and height for an image, or a tile, of these."""
+        if self.max_size:
+            scale = min(self.size / min(width, height), self.max_size / max(width, height))
+            return max(32, int(width * scale + 1e-6)), max(32, int(height * scale + 1e-6))
+        if self.aspect == 1:
             return self.size, self.size
-        scale = min(self.size / min(width, height), self.max_size / max(width, height))
-        return max(32, int(width * scale + 1e-6)), max(32, int(height * scale + 1e-6))
+        stretch = (self.aspect or width / height) ** 0.5
+        stretch = min(max(stretch, CELL / self.size), self.size / CELL)  # or a thin strip would get a larger area
+        return whole_cells(self.size * stretch), whole_cells(self.size / stretch)
+
+    def __str__(self) -> str:
+        if self.max_size:
+            return f"{self.size} px on the short side and at most {self.max_size} on the long one"
+        if self.aspect is None:
+            return f"the area of {self.size} px square, in each image's own shape"
+        return f"{self.size} px square" if self.aspect == 1 else "{}x{} px".format(*self.of(1, 1))
+
+
+def whole_cells(side: float) -> int:
+    """The nearest side on which the maps of all strides line up with the image."""
+    return CELL * max(round(side / CELL), 1)

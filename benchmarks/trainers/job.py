@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-_PREDICTION_COST = 1 / 3  # of training on an image
+PREDICTION_COST = 1 / 3  # of training on an image
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Budget:
 
     def training_seconds(self) -> float:
         """What the set-up and the final prediction leave. At least a moment, so that there is a model to score."""
-        prediction = _PREDICTION_COST * self.per_image * len(self.job.val_images)
+        prediction = PREDICTION_COST * self.per_image * len(self.job.val_images)
         return max(60 * self.job.minutes - self.set_up - prediction, 1)
 
     def done(self) -> float:

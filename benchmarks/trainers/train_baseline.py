@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 import torch
-from job import Job
+from job import PREDICTION_COST, Job
 
 import vision
 from benchmarks import peers
@@ -17,7 +17,7 @@ from vision.runtime.device import Hardware
 from vision.structures import Sizing
 from vision.training.schedule import Schedule
 
-_BATCH = 2
+_BATCH, _SETTLED_STEP = 2, 5
 _MODELS = {
     "rtdetr": (peers.RTDetr, "pretrained swin_tiny backbone"),
     "detr": (peers.Detr, "COCO (facebook/detr-resnet-50)"),
@@ -43,7 +43,10 @@ def main(job: Job) -> None:
         (batch,) = batches[BatchSpec(positions, peer.size, mosaic=0)]
         targets = batch.targets.map(lambda tensor: tensor.to(hardware.device))
         peer.step(optimiser, hardware.autocast(), batch.images.to(hardware.device), targets)
-        schedule.advance(time.monotonic() - started)
+        before, now = schedule.state.now, time.monotonic() - started
+        schedule.advance(now)
+        if schedule.state.step == _SETTLED_STEP:
+            schedule.note_trial_validation(now, PREDICTION_COST * (now - before) / _BATCH * len(val))
     print(f"{job.model}: {schedule.epoch:.1f} epochs")
 
     results = detect_split(vision.Model(peer, dataset.categories, sizing, hardware), val, dataset.categories)

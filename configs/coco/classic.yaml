@@ -18,9 +18,14 @@ model:
 
 data:
   size: 896
+  aspect: 1
+  tile: null
 
 augment:
+  crop_size: 896
+  balance: false
   scale: [0.5, 1.6]
+  colour: 0.2
   mosaic: 0.0
   start_size: 1.0  # each new size would be compiled again
 

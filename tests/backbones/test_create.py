@@ -78,3 +78,12 @@ def test_a_fine_tuned_vit_serves_at_other_strides(make_blocks, tiny, tiny_vit, t
     images = torch.randn(1, 3, 64, 64)
     as_trained, other = (vision.create_backbone(tmp_path, strides=strides)(images) for strides in (None, [4, 32]))
     assert torch.equal(as_trained[-1], other[-1]) and "stride 4 start fresh" in caplog.text
+
+
+def test_a_stage_that_the_run_left_out_comes_from_its_pretrained_weights(tiny, tiny_swin, tmp_path, caplog):
+    model = vision.create_model("detr_swin", ["a"], tiny | {"model.backbone.strides": [8, 16]})
+    model.detector.backbone.layers[2][0].project.weight.data.fill_(3)
+    model.save(file := tmp_path / "model.safetensors")
+    whole, original = vision.create_backbone(file, strides=[8, 16, 32]), vision.create_backbone(tiny_swin)
+    torch.testing.assert_close(whole.layers[3].state_dict(), original.layers[3].state_dict())
+    assert (whole.layers[2][0].project.weight == 3).all() and "past stride 16" in caplog.text

@@ -92,3 +92,38 @@ def test_ignore_regions_move_as_boxes_do(seed):
     result = AUGMENTATION([sample] * 4, 64, np.random.default_rng(seed))
     assert result.region_labels.tolist() == [2] * 4
     assert all((box == result.regions).all(1).any() for box in result.boxes)
+
+
+@given(st.integers(0, 2**31), st.booleans())
+def test_a_balanced_crop_holds_an_object_at_the_scale_of_the_input(seed, tiled):
+    rng = np.random.default_rng(seed)
+    x, y = rng.integers(0, 390, 2)
+    pixels = np.zeros((400, 400, 3), np.uint8)
+    pixels[y : y + 10, x : x + 10] = 255
+    sample = Sample(pixels, np.array([[x, y, x + 10, y + 10]], float), np.array([0]))
+    sizing = Sizing(200, tile=100) if tiled else Sizing(800)
+    result = Augmentation(sizing, 0.5, (1, 1), 1, 0, crop_size=64)([sample], sizing.size, rng, rarity=np.ones(1))
+    ys, xs = np.nonzero(result.pixels[..., 0] > 127)
+    assert result.pixels.shape == (64, 64, 3) and (result.boxes[0, 2:] - result.boxes[0, :2]).tolist() == [20, 20]
+    np.testing.assert_allclose(result.boxes[0], [xs.min(), ys.min(), xs.max() + 1, ys.max() + 1], atol=0.75)
+
+
+def test_an_object_too_large_for_a_tile_is_shown_as_in_the_whole_image():
+    sample = Sample(np.zeros((400, 400, 3), np.uint8), np.array([[100.0, 100, 300, 300]]), np.array([0]))
+    result = Augmentation(Sizing(64, tile=100), 0, (1, 1), 1, 0)([sample], 64, np.random.default_rng(0), np.ones(1))
+    assert result.boxes.tolist() == [[16, 16, 48, 48]]
+
+
+def test_balance_shows_rare_classes_more_often_and_still_every_image(make_blocks):
+    split = open_dataset(make_blocks({1: "red", 2: "blue"}, train=30, empty=2)).splits["train"]
+    split.labels[:] = 0
+    split.labels[-2:] = 1
+
+    def drawn(balanced):
+        batches = TrainingBatches(split, AUGMENTATION, seed=0, balanced=balanced)
+        indices, samples = zip(*(batches.sample(position, 64, mosaic=1) for position in range(90)), strict=True)
+        assert np.bincount(indices).tolist() == [3] * 30
+        return np.bincount(np.concatenate([sample.labels for sample in samples]))
+
+    plain, balanced = drawn(False), drawn(True)
+    assert balanced[1] > 2.5 * plain[1] and balanced.sum() > plain.sum()

@@ -109,11 +109,11 @@ def test_the_resume_state_has_the_threshold_of_its_latest_validation(blocks, tin
 
 
 def test_a_tiny_model_learns_on_the_shipped_defaults(blocks, tiny_swin, tmp_path):
-    """In the machine's own precision, with frozen stages, growing size and a batch of two."""
+    """In the machine's own precision, with frozen stages, balanced mosaics and a batch of two."""
     small = {"model.backbone.name": tiny_swin, "model.head.queries": 20, "data.size": 64, "train.epochs": 8}
     run = vision.train("detr_swin", blocks, tmp_path, overrides=small)
     config = load_config(run.folder / "config.yaml")
-    assert (config.model.backbone.freeze, config.augment.start_size, config.train.precision) == (2, 0.6, "auto")
+    assert (config.model.backbone.freeze, config.data.aspect, config.train.precision) == (2, 1, "auto")
     assert run.metrics["AP50"] > 0.9
 
 

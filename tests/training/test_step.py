@@ -104,6 +104,7 @@ def test_the_whole_schedule_fits_into_the_minutes(first_step, train_images):
     now = 10.0  # setting up took this long; a step takes a second, and a validation 25
     config = load_config("detr_swin", {"train.minutes": 30, "train.epochs": 999, "train.batch_size": 2})
     schedule, rates, validated = Schedule(config, train_images, 100), [], [0]
+    schedule.note_trial_validation(now, 25)
     while schedule.done < 1:
         rates.append(schedule.rate())
         now += 1 if schedule.state.step else first_step

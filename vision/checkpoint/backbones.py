@@ -58,6 +58,7 @@ def create_backbone(
         backbone = backbone_of(for_new_run(description["backbone"] | options, pretrained), drop_path)
         if pretrained:
             own = under(body_prefix(tensors, camera), tensors)
+            own = _later_stages(description, backbone, name) | own
             load_exactly(backbone, _for_other_strides(own, backbone), name)
     elif is_torch_file(Path(name).expanduser()):
         raise UserError(f"{name} is a PyTorch file, which cannot serve as a backbone. Give an RF-DETR's to --init.")
@@ -98,6 +99,19 @@ def body_prefix(tensors: StateDict, camera: str) -> str:
     if camera == "thermal" and under("backbone.thermal.", tensors):
         return "backbone.thermal."
     return "backbone.colour." if under("backbone.colour.", tensors) else "backbone."
+
+
+def _later_stages(description: dict[str, Any], backbone: Backbone, file: str) -> StateDict:
+    """A run without the coarsest levels has left out the last stages. They come from the weights that it began with."""
+    spec, config = description["backbone"], description["model"]["backbone"]
+    coarsest = max(spec.get("strides") or STRIDES)
+    if isinstance(backbone, SimplePyramid) or is_plugin("backbone", spec["kind"]) or backbone.strides[-1] <= coarsest:
+        return {}
+    origin = config["name"]
+    if not config["pretrained"] or model_file(origin):
+        raise UserError(f"{file} has no stages past stride {coarsest}. Ask for no coarser strides than that.")
+    logging.getLogger(__name__).warning(f"{file} has no stages past stride {coarsest}, so those come from {origin}.")
+    return create_backbone(origin, strides=backbone.strides).state_dict()
 
 
 def _for_other_strides(tensors: StateDict, backbone: Backbone) -> StateDict:

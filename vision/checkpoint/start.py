@@ -11,7 +11,7 @@ from vision.checkpoint.checkpoint import Checkpoint
 from vision.checkpoint.sources import open_checkpoint
 from vision.checkpoint.transfer import inherit_settings, transfer
 from vision.config import Config, changed
-from vision.config.auto import fitted
+from vision.config.auto import EARLY_STAGES, fitted
 from vision.config.build import build_detector, rebuilt_backbone
 from vision.structures import Category
 from vision.utils.console import say
@@ -38,11 +38,17 @@ class Start:
         if reason := _why_all_layers_train(config, backbones[0]):
             say(f"{reason}, so all its layers train, and at one rate.")
             config = changed(config, {"model.backbone.freeze": 0, "train.layer_decay": 1})
+        elif config.model.backbone.freeze == "auto" and len(backbones[0].stages()) <= EARLY_STAGES:
+            config = changed(config, {"model.backbone.freeze": 0})
         return cls(config, backbones, init)
 
     def checkpoint(self, categories: list[Category]) -> Checkpoint:
-        config, spec = fitted(self.config, None)[0], self.backbones[0].spec
-        detector = build_detector(config.model, len(categories), *self.backbones)
+        config, backbones = fitted(self.config, None)[0], self.backbones
+        strides = config.model.backbone.strides
+        if not self.init and strides and strides != backbones[0].spec.get("strides"):  # the plan has chosen others
+            torch.default_generator.manual_seed(config.seed)
+            backbones = configured_backbones(config.model)
+        detector, spec = build_detector(config.model, len(categories), *backbones), backbones[0].spec
         if self.init:
             say("\n".join(transfer(self.init, detector, config, categories)))
         return Checkpoint(config.model, spec, categories, config.sizing(), detector.state_dict(), config.cameras())

@@ -48,6 +48,10 @@ def inherit_settings(config: Config, checkpoint: Checkpoint) -> Config:
         stored |= {f"data.{key}": getattr(checkpoint.sizing, key) for key in ("size", "max_size")}
         if checkpoint.sizing.tile and "data.max_size" not in given:
             stored["data.tile"] = checkpoint.sizing.tile
+    if not {"data.max_size", "data.aspect"} & given.keys():
+        stored["data.aspect"] = checkpoint.sizing.aspect or "keep"
+    elif "data.aspect" in given:
+        stored.pop("data.max_size", None)
     stored |= {"data.antialias": checkpoint.sizing.antialias, "data.levels": checkpoint.cameras.levels}
     kept = {key: value for key, value in stored.items() if key not in _OF_THE_RUN}
     fusion, has_pairs = checkpoint.config.fusion, given.get("model.cameras", "both") == "both"
@@ -150,14 +154,9 @@ def _for_the_other_frame(tensors: StateDict) -> StateDict:
 
 
 def _account_of_size(old: Sizing, new: Sizing) -> str:
-    def words(sizing: Sizing) -> str:
-        if sizing.max_size is None:
-            return f"{sizing.size} px square"
-        return f"{sizing.size} px on the short side and at most {sizing.max_size} on the long one"
-
-    if words(old) == words(new):
-        return f"The input size is the checkpoint's: {words(new)}."
-    return f"The input size is {words(new)}, as the config sets it. The checkpoint's is {words(old)}."
+    if str(old) == str(new):
+        return f"The input size is the checkpoint's: {new}."
+    return f"The input size is {new}, as the config sets it. The checkpoint's is {old}."
 
 
 def _account_of_cameras(old: ModelConfig, new: ModelConfig) -> list[str]:

@@ -1,21 +1,34 @@
 """The rules that fill in the `auto` settings from the dataset and the budget. docs/training.md states them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from vision.config.files import changed
-from vision.config.schema import USUAL_EPOCHS, USUAL_QUERIES, USUAL_SIZE, Config
-from vision.data.records import Split
-from vision.structures import Sizing
+from vision.config.files import changed, flattened
+from vision.config.fingerprint import Fingerprint
+from vision.config.schema import MOST_ASPECT, USUAL_EPOCHS, USUAL_QUERIES, USUAL_SIZE, Config
+from vision.structures import Sizing, whole_cells
+from vision.utils.registry import is_plugin
 
-_LEAST_SIZE, _SIZE_STEP = 128, 32
-_CLEAR_SIDE = 16  # pixels of the input: two cells of the finest map
-_LOST_SIDE = 8  # one cell
-_LEAST_TILES_ACROSS = 1.5
-_SPARE_QUERIES, _MOST_QUERIES = 1.5, 2000
+EARLY_STAGES = 2
+
+# Pixels of training crops. A crop of 320 px has 1e5.
+_BRIEF_RUN, _LONG_RUN = 1e8, 2e9
+# Sides of objects, in pixels of the input. A cell of the finest map has 8.
+_LOST, _VISIBLE, _CLEAR, _AMPLE, _FITS_STRIDE_16 = 8, 12, 16, 30, 128
+_LEAST_SIZE, _SHORT_CROP, _MOST_SIZE = 128, 320, 1280
+_LONG_RUN_ZOOM = 1.25
+_LEAST_TILES_ACROSS, _TILE_OVERHEAD = 1.5, 2.0  # tiles overlap, and the whole image gets a pass too
+_VALIDATION_COST, _VALIDATION_SHARE = 0.4, 0.2  # of a pixel against one in training; of the minutes, at most
+_WORTH_A_SHAPE, _MOST_STRETCH = 1.25, 2.0
+_MOST_QUERIES = 2000
+_MANY_PASSES = 40
+_MILD_SCALE, _WIDE_SCALE, _MILD_COLOUR, _STRONG_COLOUR, _USUAL_START = (0.8, 1.25), (0.6, 1.5), 0.2, 0.3, 0.6
+
+Reasoned = tuple[Any, str]
 
 
 class Choice(NamedTuple):
@@ -24,28 +37,25 @@ class Choice(NamedTuple):
     reason: str
 
     def __str__(self) -> str:
-        return f"{self.key}={'null' if self.value is None else self.value}: {self.reason}."
+        value = list(self.value) if isinstance(self.value, tuple) else self.value
+        return f"{self.key}={'null' if value is None else str(value).replace(' ', '')}: {self.reason}."
 
 
-def fitted(config: Config, split: Split | None, asked: Config | None = None) -> tuple[Config, list[Choice]]:
+def fitted(config: Config, data: Fingerprint | None, asked: Config | None = None) -> tuple[Config, list[Choice]]:
     """`config` with its `auto` settings filled in, and the choices that were made.
 
     Args:
         config: A value that it gives always stays.
-        split: The images to train on. Without any, the settings get their usual values.
+        data: Without it, the settings get their usual values.
         asked: What the user gave, if `config` has since taken values from a checkpoint. Its queries may then grow.
     """
-    if split is not None and not split.with_objects().any():
-        split = None
+    left_open = {key for key, value in flattened(config.model_dump()).items() if value == "auto"}
+    if asked and config.queries() and getattr(asked.model.head, "queries", None) == "auto":
+        left_open.add("model.head.queries")
     choices: list[Choice] = []
-    for key, value, rule in (
-        ("data.size", config.data.size, _size),
-        ("data.tile", config.data.tile, _tile),
-        ("model.head.queries", getattr((asked or config).model.head, "queries", None), _queries),
-        ("train.epochs", config.train.epochs, _epochs),
-    ):
-        if value == "auto" and (key != "model.head.queries" or config.queries()):
-            choices.append(Choice(key, *rule(config, split)))
+    for key, rule in _RULES.items():
+        if key in left_open:
+            choices.append(Choice(key, *(rule(config, data) if data else (_usual(key, config), "the usual value"))))
             config = changed(config, {key: choices[-1].value})
     return config, choices
 
@@ -54,55 +64,166 @@ def plan_in_words(choices: Sequence[Choice]) -> str:
     return "\n  ".join(["Chosen for this data:", *map(str, choices)])
 
 
-def _size(config: Config, split: Split | None) -> tuple[int, str]:
-    if split is None or config.data.max_size:
-        return min(USUAL_SIZE, config.data.max_size or USUAL_SIZE), "the usual size"
-    image_side = float(np.median(_image_sides(split)))
-    for_objects = USUAL_SIZE * _CLEAR_SIDE / np.percentile(_object_sides(split, Sizing(USUAL_SIZE)), 25)
-    size = _SIZE_STEP * math.ceil(max(image_side, for_objects, _LEAST_SIZE) / _SIZE_STEP)
-    if size >= USUAL_SIZE:
-        return USUAL_SIZE, f"the usual size, for images of about {image_side:.0f} px"
-    return size, f"the images are about {image_side:.0f} px, and enlarging them further would only cost time"
+def _usual(key: str, config: Config) -> Any:
+    return {
+        "data.size": min(USUAL_SIZE, config.data.max_size or USUAL_SIZE),
+        "data.aspect": "keep" if config.data.max_size else 1,
+        "model.head.queries": config.queries(),
+        "model.backbone.freeze": 0 if config.init else EARLY_STAGES,
+        "augment.crop_size": config.sizing().size,
+        "augment.start_size": _USUAL_START,
+        "augment.scale": _MILD_SCALE,
+        "augment.colour": _MILD_COLOUR,
+        "train.epochs": None if config.train.minutes else USUAL_EPOCHS,
+    }.get(key)
 
 
-def _tile(config: Config, split: Split | None) -> tuple[int | None, str]:
-    if split is None or config.data.max_size:
-        return None, "whole images"
+def _size(config: Config, data: Fingerprint) -> Reasoned:
+    if config.data.max_size or isinstance(config.data.tile, int):
+        return _usual("data.size", config), "the usual size"
+    small = data.small_object(Sizing(USUAL_SIZE))
+    # Detail costs time, so the size goes only halfway to the one at which small objects have ample pixels.
+    wanted = max(USUAL_SIZE * math.sqrt(_AMPLE / small), USUAL_SIZE * _VISIBLE / small, _SHORT_CROP)
+    own_size = max(data.image_side, _LEAST_SIZE)
+    zoom = _LONG_RUN_ZOOM if data.work >= _LONG_RUN else 1
+    sizes = {
+        "more detail would not repay its time": zoom * wanted,
+        f"the images have only about {data.image_side:.0f} px": zoom * own_size,
+        "a larger input would take too much memory": _MOST_SIZE,
+        "validation would take too much of the time": max(_affordable_side(data), USUAL_SIZE),
+        "pairs are trained on whole images": zoom * USUAL_SIZE if _is_paired(config) else math.inf,
+    }
+    reason = min(sizes, key=sizes.__getitem__)
+    size = whole_cells(sizes[reason])
+    return size, f"small objects are {data.small_object(Sizing(size)):.0f} px at the input, and {reason}"
+
+
+def _tile(config: Config, data: Fingerprint) -> Reasoned:
     size = config.sizing().size
-    whole = _object_sides(split, Sizing(size))
-    # In a tile of the input's own size, objects have their own size. A smaller tile would add no detail.
-    own_side = np.median(_object_sides(split, None))
-    tile = max(size, _SIZE_STEP * round(size * own_side / _CLEAR_SIDE / _SIZE_STEP))
-    if np.percentile(whole, 25) >= _LOST_SIDE or np.median(_image_sides(split)) < _LEAST_TILES_ACROSS * tile:
-        return None, f"whole images, in which the median object is {np.median(whole):.0f} px at the input"
-    before, after = np.median(whole), own_side * size / tile
-    return tile, f"the median object is {before:.0f} px at the input in whole images, and {after:.0f} px in tiles"
+    small = data.small_object(Sizing(size))
+    if config.data.max_size or _is_paired(config) or small >= _LOST:
+        return None, "whole images are enough"
+    across = min(_VISIBLE / small, data.image_side / size)  # a smaller tile than the input would add no detail
+    if across < _LEAST_TILES_ACROSS:
+        return None, "the images have little more detail than the input"
+    across = min(across, _affordable_side(data) / size / math.sqrt(_TILE_OVERHEAD))
+    if across < _LEAST_TILES_ACROSS:
+        return None, "validating on tiles would take too much of the time"
+    tile = whole_cells(data.image_side / across)
+    in_tiles = data.small_object(Sizing(size, tile=tile))
+    return tile, f"small objects are {small:.0f} px at the input in whole images, and {in_tiles:.0f} px in tiles"
 
 
-def _queries(config: Config, split: Split | None) -> tuple[int, str]:
-    least = config.queries() or USUAL_QUERIES
-    if split is None:
-        return least, "the usual number"
-    tile = config.sizing().tile
-    most = int(split.objects_in_view(tile).max())
-    needed = min(100 * math.ceil(_SPARE_QUERIES * most / 100), _MOST_QUERIES)
-    queries = least if least >= _SPARE_QUERIES * most else max(least, needed)
+def _aspect(config: Config, data: Fingerprint) -> Reasoned:
+    if config.data.max_size:
+        return "keep", "as data.max_size asks"
+    if _is_paired(config):
+        return 1, "pairs are aligned as squares"
+    square = config.sizing()
+    narrow, wide = np.percentile(data.aspects(square.tile), [5, 95])
+    middle = float(f"{math.sqrt(narrow * wide):.3g}")
+    aspect = middle if wide / middle <= _MOST_STRETCH and 1 / MOST_ASPECT <= middle <= MOST_ASPECT else None
+    in_square, unstretched = data.thin_side(square), data.thin_side(replace(square, aspect=aspect))
+    if unstretched < _WORTH_A_SHAPE * in_square:
+        return 1, "a square input costs the objects little"
+    return aspect or "keep", f"a square would squeeze the median object from {unstretched:.0f} to {in_square:.0f} px"
+
+
+def _queries(config: Config, data: Fingerprint) -> Reasoned:
+    least, tile = config.queries() or USUAL_QUERIES, config.sizing().tile
+    most = int(data.split.objects_in_view(tile).max())
+    needed = most * (4 if getattr(config.model.head, "dense", False) else 1.5)  # several cells propose each object
+    queries = least if least >= needed else max(least, min(100 * math.ceil(needed / 100), _MOST_QUERIES))
     return queries, f"{'a tile' if tile else 'an image'} holds up to {most} of the objects"
 
 
-def _epochs(config: Config, split: Split | None) -> tuple[int | None, str]:
+def _strides(config: Config, data: Fingerprint) -> Reasoned:
+    model, large = config.model, data.large_object(config.sizing())
+    is_ours = model.head.name == "deformable" and not is_plugin("backbone", model.backbone.name)
+    if is_ours and not (config.init or _is_paired(config)) and data.work < _LONG_RUN and large < _FITS_STRIDE_16:
+        return [8, 16], f"large objects are only {large:.0f} px at the input, so the coarsest level would waste time"
+    return None, "the usual pyramid levels"
+
+
+def _freeze(config: Config, data: Fingerprint) -> Reasoned:
+    if not config.model.backbone.pretrained:
+        return 0, "random weights have nothing to keep"
+    if data.work < _BRIEF_RUN:
+        return "all", "the run is so brief that the head needs all its time"
+    if data.work < _LONG_RUN:
+        return EARLY_STAGES, "the early stages are slow to train, and the run is short"
+    return 0, "the run is long enough to train every stage"
+
+
+def _crop_size(config: Config, data: Fingerprint) -> Reasoned:
+    sizing = config.sizing()
+    room = whole_cells(2 * data.large_object(sizing))
+    short_side = min(sizing.of(*np.clip(data.typical_size, 0, sizing.tile)))  # a larger crop would be partly grey
+    crop = max(min(USUAL_SIZE if data.work >= _LONG_RUN else _SHORT_CROP, short_side), room)
+    if crop >= sizing.size or _is_paired(config) or not getattr(config.model.head, "dense", False):
+        return sizing.size, "training sees the whole input"
+    return crop, "smaller crops give more steps, and large objects still fit"
+
+
+def _start_size(config: Config, data: Fingerprint) -> Reasoned:
+    share = round(float(np.clip(_CLEAR / data.small_object(config.sizing()), _USUAL_START, 1)), 2)
+    if share == 1:
+        return 1, "small objects have no pixels to spare"
+    return share, f"training starts on smaller images, in which small objects still have {_CLEAR} px"
+
+
+def _epochs(config: Config, data: Fingerprint) -> Reasoned:
     if config.train.minutes:
         return None, "the run uses all of train.minutes"
-    tile = config.sizing().tile
-    if split is None or not tile:
+    across = round(_input_side(config, data) / config.crop_size())
+    if across <= 1:
         return USUAL_EPOCHS, "the usual length"
-    tiles = max(round(float(np.median(_image_sides(split))) ** 2 / tile**2), 1)
-    return USUAL_EPOCHS * tiles, f"an epoch sees one tile of each image, and an image has the area of {tiles}"
+    return USUAL_EPOCHS * across, f"an epoch sees one crop of each image, and an image is {across} crops across"
 
 
-def _image_sides(split: Split) -> np.ndarray:
-    return np.sqrt(split.sizes.prod(1))
+def _scale(config: Config, data: Fingerprint) -> Reasoned:
+    return _by_passes(config, data, _MILD_SCALE, _WIDE_SCALE)
 
 
-def _object_sides(split: Split, sizing: Sizing | None) -> np.ndarray:
-    return np.sqrt(split.object_sizes(sizing).prod(1))
+def _colour(config: Config, data: Fingerprint) -> Reasoned:
+    return _by_passes(config, data, _MILD_COLOUR, _STRONG_COLOUR)
+
+
+def _by_passes(config: Config, data: Fingerprint, mild: Any, strong: Any) -> Reasoned:
+    """Strong augmentation slows learning, and pays only when the model sees the same pixels often."""
+    in_epochs = config.train.most_epochs() * len(data.split) * config.crop_size() ** 2
+    passes = min(in_epochs, data.work_in_minutes) / (len(data.split) * _input_side(config, data) ** 2)
+    if passes < _MANY_PASSES:
+        return mild, f"mild, as the run sees each pixel fewer than {_MANY_PASSES} times"
+    return strong, f"strong, as the run sees each pixel {_MANY_PASSES} times or more"
+
+
+def _input_side(config: Config, data: Fingerprint) -> float:
+    """Of a whole image, at the scale of the input."""
+    sizing = config.sizing()
+    return sizing.size * max(data.image_side / (sizing.tile or math.inf), 1)
+
+
+def _affordable_side(data: Fingerprint) -> float:
+    """The largest at which the validation images can be predicted in their share of the minutes."""
+    return math.sqrt(_VALIDATION_SHARE * data.work_in_minutes / _VALIDATION_COST / data.val_images)
+
+
+def _is_paired(config: Config) -> bool:
+    return config.model.cameras == "both"
+
+
+# In this order: each rule may read what the earlier ones chose.
+_RULES: dict[str, Callable[[Config, Fingerprint], Reasoned]] = {
+    "data.size": _size,
+    "data.tile": _tile,
+    "data.aspect": _aspect,
+    "model.head.queries": _queries,
+    "model.backbone.strides": _strides,
+    "model.backbone.freeze": _freeze,
+    "augment.crop_size": _crop_size,
+    "augment.start_size": _start_size,
+    "train.epochs": _epochs,
+    "augment.scale": _scale,
+    "augment.colour": _colour,
+}

@@ -29,8 +29,8 @@ def build_detector(config: ModelConfig, classes: int, backbone: Backbone, therma
     for body in bodies:
         if config.backbone.checkpointing:
             body.set_checkpointing(True)
-        if config.backbone.freeze:
-            body.freeze(None if config.backbone.freeze == "all" else config.backbone.freeze)
+        if (stages := config.backbone.freeze) and stages != "auto":
+            body.freeze(None if stages == "all" else stages)
 
     channels, width = backbone.channels, config.head.width
     fusion = _create(config.fusion, channels) if config.cameras == "both" else None

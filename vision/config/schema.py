@@ -25,6 +25,7 @@ Side = Annotated[int, Field(ge=32, le=8192)]
 Auto = Literal["auto"]  # auto.py or training/machine.py fills it in
 
 USUAL_SIZE, USUAL_QUERIES, USUAL_EPOCHS = 448, 300, 50
+MOST_ASPECT = 50
 
 
 class Section(BaseModel):
@@ -57,9 +58,9 @@ class BackboneConfig(PartConfig):
 
     name: str = "swin_tiny"
     pretrained: bool = True
-    strides: list[PositiveInt] | None = None
+    strides: list[PositiveInt] | Auto | None = "auto"
     windows: PositiveInt | None = None
-    freeze: NonNegativeInt | Literal["all"] = 0
+    freeze: NonNegativeInt | Literal["all", "auto"] = "auto"
     drop_path: ProperFraction = 0.0
     checkpointing: bool = False
 
@@ -101,6 +102,7 @@ class _HeadConfig(HeadConfig):
 
 class DeformableHeadConfig(_HeadConfig):
     name: Literal["deformable"] = "deformable"
+    layers: PositiveInt = 3
     cross_heads: PositiveInt = 8
     points: PositiveInt = 4
     dense: bool = True
@@ -199,7 +201,8 @@ class DataConfig(Section):
     encoding: str = "utf-8"
     size: Side | Auto = "auto"
     max_size: Side | None = None
-    tile: Annotated[int, Field(ge=32)] | Auto | None = None
+    aspect: Annotated[float, Field(ge=1 / MOST_ASPECT, le=MOST_ASPECT)] | Literal["keep", "auto"] = "auto"
+    tile: Annotated[int, Field(ge=32)] | Auto | None = "auto"
     antialias: bool = True
     holdout: Annotated[float, Field(gt=0, lt=1)] = 0.15
     workers: NonNegativeInt | None = None
@@ -212,6 +215,7 @@ class DataConfig(Section):
         if self.max_size:
             _require(self.size == "auto" or self.max_size >= self.size, "max_size must be at least size")
             _require(self.tile in (None, "auto"), "tiles are squares, so tile does not go with max_size")
+            _require(self.aspect in ("keep", "auto", 1), "max_size keeps each image's aspect, so leave aspect out")
         _require(not self.levels or self.levels[0] < self.levels[1], "levels must be [black, white]")
         described = self.format or self.train.labels or self.val.labels or self.classes
         _require(
@@ -229,19 +233,21 @@ class AugmentConfig(Section):
     quarter_turns: bool = False
     rotate: Annotated[float, Field(ge=0, le=180)] = 0.0
     transforms: list[dict[str, Any]] = []
-    scale: tuple[Annotated[float, Field(ge=0.05)], Annotated[float, Field(le=20)]] = (0.8, 1.25)
+    scale: tuple[Annotated[float, Field(ge=0.05)], Annotated[float, Field(le=20)]] | Auto = "auto"
     crop: PositiveFraction = 0.8
-    colour: Fraction = 0.2
+    crop_size: Side | Auto = "auto"
+    balance: bool = True
+    colour: Fraction | Auto = "auto"
     mosaic: Fraction = 1.0
     mosaic_until: Fraction = 0.85
-    start_size: PositiveFraction = 0.6
+    start_size: PositiveFraction | Auto = "auto"
     drop_camera: Annotated[float, Field(ge=0, le=0.5)] = 0.15
     misalign: Fraction | None = None
     misalign_limits: tuple[ProperFraction, ProperFraction, NonNegativeFloat] = (0.08, 0.12, 4.5)
 
     @model_validator(mode="after")
     def _scales_in_order(self) -> Self:
-        _require(self.scale[0] <= self.scale[1], "scale must be [smallest, largest]")
+        _require(self.scale == "auto" or self.scale[0] <= self.scale[1], "scale must be [smallest, largest]")
         return self
 
 
@@ -311,9 +317,14 @@ class Config(Section):
     def sizing(self) -> Sizing:
         """What is still `auto` gets its usual value."""
         size = USUAL_SIZE if self.data.size == "auto" else self.data.size
-        return Sizing(
-            size, self.data.max_size, self.data.antialias, None if self.data.tile == "auto" else self.data.tile
-        )
+        tile = None if self.data.tile == "auto" else self.data.tile
+        aspect = 1.0 if self.data.aspect == "auto" else None if self.data.aspect == "keep" else self.data.aspect
+        return Sizing(size, self.data.max_size, self.data.antialias, tile, aspect)
+
+    def crop_size(self) -> int:
+        """The side of the training images, once they have grown to their full size."""
+        size = self.sizing().size
+        return size if self.augment.crop_size == "auto" else min(self.augment.crop_size, size)
 
     def data_path(self, source: object) -> str:
         if self.data.path is None:

@@ -28,7 +28,7 @@ from vision.structures import Cameras, Targets
 @dataclass(frozen=True)
 class BatchSpec:
     positions: range  # in the endless run of shuffled epochs
-    side: int  # of the square images
+    side: int  # of the square images, unless they are cropped to less
     mosaic: float  # the chance of one
 
 
@@ -55,6 +55,7 @@ class TrainingBatches(Dataset):
     cameras: Cameras = field(default_factory=Cameras)
     rank: int = 0
     ranks: int = 1
+    balanced: bool = False  # crops hold objects, and rare classes are drawn more often
     fixed_shapes: bool = False  # pad the objects to a few counts, for CUDA graphs
     cache: ImageCache = field(default_factory=lambda: ImageCache(np.zeros(0, np.int64), 0))
 
@@ -94,7 +95,7 @@ class TrainingBatches(Dataset):
             *(self.sample(position, spec.side, spec.mosaic) for position in positions.tolist()), strict=True
         )
         images = torch.from_numpy(np.stack([sample.pixels for sample in samples])).permute(0, 3, 1, 2)
-        targets = self._targets(samples, spec.side)
+        targets = self._targets(samples, images.shape[-1])
         if get_worker_info():  # or the queue would do it, and on a failure drop the batch and leave the trainer waiting
             images, targets = images.share_memory_(), targets.map(Tensor.share_memory_)
         return Batch(images, targets, [self.split.path(index).name for index in indices], int(positions[0]))
@@ -121,8 +122,24 @@ class TrainingBatches(Dataset):
         epoch, place = divmod(position, len(self.split))
         index = _shuffled(len(self.split), self.seed, epoch)[place]
         rng = np.random.default_rng([self.seed, epoch, index, 1])
-        others = rng.integers(len(self.split), size=3 if rng.random() < mosaic else 0)
-        return index, self.augmentation([self.read(i) for i in (index, *others)], side, rng)
+        count = 3 if rng.random() < mosaic else 0
+        if self.balanced:
+            others = self._cumulative_weights.searchsorted(rng.uniform(0, self._cumulative_weights[-1], count))
+        else:
+            others = rng.integers(len(self.split), size=count)
+        samples = [self.read(i) for i in (index, *others)]
+        return index, self.augmentation(samples, side, rng, self._rarity if self.balanced else None)
+
+    @functools.cached_property
+    def _rarity(self) -> np.ndarray:
+        """[classes] the weight of one object, such that every class weighs 1 in all."""
+        return 1 / np.bincount(self.split.labels[~self.split.ignored]).clip(min=1)
+
+    @functools.cached_property
+    def _cumulative_weights(self) -> np.ndarray:
+        """[N] of the images, as parts of a mosaic. The root keeps a few images from filling all mosaics."""
+        split, real = self.split, ~self.split.ignored
+        return np.sqrt(np.bincount(split.owners()[real], self._rarity[split.labels[real]], len(split))).cumsum()
 
     def read(self, index: int) -> Sample:
         split, rows = self.split, self.split.rows(index)

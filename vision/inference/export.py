@@ -64,8 +64,13 @@ def export(model: str | Path, out: str | Path, image_size: tuple[int, int] | Non
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
         raise UserError(f'Exporting needs {", ".join(missing)}. In the project\'s folder, run `pip install ".[onnx]"`.')
     loaded = load(model, "cpu", "fp32")
-    if image_size and loaded.sizing.max_size is None:
-        raise UserError(f"{model} stretches every image to one square, so it takes no --image-size. Leave it out.")
+    if image_size and loaded.sizing.is_fixed:
+        raise UserError(f"{model} resizes every image to {loaded.sizing}, so it takes no --image-size. Leave it out.")
+    if not (image_size or loaded.sizing.is_fixed or loaded.sizing.max_size):
+        raise UserError(
+            f"{model} keeps each image's shape, but an ONNX file has one input size. "
+            "Give --image-size WIDTH HEIGHT, and export a file for each shape of image that you have."
+        )
     if tile := loaded.sizing.tile:
         say(f"The model was trained on tiles of {tile} px. The file takes one such tile at a time, not a whole image.")
     network, size = _Deployed(loaded.detector).eval(), loaded.sizing.of(*image_size or _USUAL_IMAGE)

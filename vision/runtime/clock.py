@@ -8,9 +8,6 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # the process that only starts the ranks does without torch
-    pass
-
-if TYPE_CHECKING:  # the process that only starts the ranks does without torch
     from vision.runtime.distributed import Distributed
 
 

@@ -4,6 +4,7 @@ import functools
 import gc
 import os
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ from vision.utils.console import say
 
 _TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _MPS_TOLERANCE = 1e-3
+_SPEED_TRIALS = 10
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,16 @@ class Hardware:
     def autocast(self) -> torch.autocast:
         cached = self.device.type != "cuda"  # a graph must record the casts of the weights
         return torch.autocast(self.device.type, self.dtype, enabled=self.precision != "fp32", cache_enabled=cached)
+
+    def flops(self) -> float:
+        """The operations a second in a large matrix product, at the best of some tries."""
+        side = 768 if self.device.type == "cpu" else 4096
+        matrix, seconds = torch.full((side, side), 1 / side, dtype=self.dtype, device=self.device), []
+        for _ in range(_SPEED_TRIALS):
+            started = time.perf_counter()
+            (matrix @ matrix)[0, 0].item()
+            seconds.append(time.perf_counter() - started)
+        return 2 * side**3 / min(seconds)
 
     def free_memory(self) -> int:
         """Of a CUDA GPU, in bytes."""

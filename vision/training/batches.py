@@ -1,13 +1,14 @@
 """From a config to its training batches."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 import vision.data.transforms.geometric
 import vision.models  # noqa: F401 (these register our transforms and fusion modules)
 from vision.config import Config
+from vision.config.auto import fitted
 from vision.config.parts import guessed, typed_options
 from vision.data.loader import TrainingBatches
 from vision.data.records import Split
@@ -23,17 +24,22 @@ _USUAL_MISALIGN = 0.85
 
 def training_batches(config: Config, split: Split, rank: int = 0, ranks: int = 1) -> TrainingBatches:
     """The batches of `split` that `rank` of `ranks` trains on. Transforms that do not work on it are refused."""
+    config = fitted(config, None)[0]
     model, augment, modality = config.model, config.augment, None
     if model.cameras == "both":
         learns_alignment = getattr(lookup("fusion", model.fusion.name), "learns_alignment", False)
         usual = _USUAL_MISALIGN if learns_alignment else 0
         misalign = usual if augment.misalign is None else augment.misalign
         modality = ModalityAugment(str(model.frame), augment.drop_camera, misalign, augment.misalign_limits)
-    colour = 0 if model.cameras == "thermal" else augment.colour
+    colour = 0 if model.cameras == "thermal" else float(augment.colour)
     transforms = [_build_transform(entry) for entry in _transform_entries(config)]
-    sizing = config.sizing()
-    augmentation = Augmentation(sizing, augment.flip, augment.scale, augment.crop, colour, modality, transforms)
-    batches = TrainingBatches(split, augmentation, config.seed, config.train.accumulate, config.cameras(), rank, ranks)
+    scale = cast(tuple[float, float], augment.scale)
+    augmentation = Augmentation(
+        config.sizing(), augment.flip, scale, augment.crop, colour, modality, transforms, config.crop_size()
+    )
+    batches = TrainingBatches(
+        split, augmentation, config.seed, config.train.accumulate, config.cameras(), rank, ranks, augment.balance
+    )
     if augment.transforms:
         _try_transforms(augment.transforms, batches)
     return batches

@@ -1,11 +1,13 @@
 """Check a dataset as training does, without training."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from vision.config import Config, is_config, load_config
 from vision.config.auto import fitted, plan_in_words
+from vision.config.fingerprint import Fingerprint
 from vision.data.checks.findings import findings
 from vision.data.dataset import open_dataset
 from vision.data.formats.coco_writer import check_replaceable, write_coco
@@ -55,7 +57,7 @@ def _check(settings: Config, path: str, folder: Path, to_coco: Path | None) -> D
     for part in describe(dataset):
         console.print(part)
     pool = dataset.splits.get("train") or next(iter(dataset.splits.values()))
-    settings, choices = fitted(settings, pool)
+    settings, choices = fitted(settings, Fingerprint.of(settings, dataset, pool, _pixels_per_second(settings)))
     if choices:
         say(f"\n{plan_in_words(choices)}")
     warnings = findings(dataset.splits, dataset.categories, settings.sizing(), settings.queries())
@@ -73,3 +75,18 @@ def _check(settings: Config, path: str, folder: Path, to_coco: Path | None) -> D
     draw_augmented(dataset, batches, settings.sizing().size, settings.augment.mosaic, folder / "augmented.jpg")
     say(f"\nlabels.jpg and augmented.jpg are in {folder}. See that the boxes sit on their objects.")
     return dataset
+
+
+def _pixels_per_second(settings: Config) -> float:
+    if not settings.train.minutes:
+        return math.inf
+
+    from vision.runtime.device import Hardware  # torch takes seconds to import
+    from vision.training.machine import pixels_per_second
+
+    try:
+        hardware = Hardware.choose(settings.train.device, settings.train.precision)
+    except UserError:
+        hardware = Hardware.choose()
+        say(f"\nThis machine cannot train as the config asks, so the plan is for {hardware}.")
+    return pixels_per_second(settings, hardware, ranks=1)

@@ -11,6 +11,7 @@ from vision.config import Config, changed
 from vision.data.cache import usable_memory
 from vision.runtime.device import Hardware
 from vision.runtime.distributed import Distributed
+from vision.training.schedule import growing_sizes
 from vision.utils.console import say
 from vision.utils.threads import usable_cores
 
@@ -22,7 +23,17 @@ _COPIES_OF_ACTIVATIONS = 3  # in the graphs' pool, in the plain step that checks
 _MOST_GPU_WORKERS = 12
 _CACHE_SHARE = 0.25  # of the memory
 _MINUTES_PER_MEGAPIXEL = 1.2e-4  # of detr_swin on an H100; larger models and other cards take longer
+# The time of a training pixel under detr_swin, in the work of a large matrix product. A GPU is further from its peak.
+_CPU_FLOP_PER_PIXEL, _GPU_FLOP_PER_PIXEL = 0.7e6, 5e6
 _MINUTES_TO_REPAY_COMPILING = 30  # for each input size
+
+
+def pixels_per_second(config: Config, hardware: Hardware, ranks: int) -> float:
+    """A rough guess at the pace of training, for a run with `train.minutes`. Others get the same plan anywhere."""
+    if not config.train.minutes:
+        return math.inf
+    rate = 2 ** round(math.log2(hardware.flops()))  # rounded, so that noise seldom changes a plan
+    return ranks * rate / (_CPU_FLOP_PER_PIXEL if hardware.device.type == "cpu" else _GPU_FLOP_PER_PIXEL)
 
 
 def with_batch_size(config: Config, start: Checkpoint, images: int, hardware: Hardware, ranks: int) -> Config:
@@ -57,9 +68,9 @@ def should_compile(config: Config, images: int, hardware: Hardware, ranks: int) 
     train = config.train
     if train.compile != "auto":
         return train.compile
-    megapixels = images * train.most_epochs() * config.sizing().size ** 2 / 1e6
+    megapixels = images * train.most_epochs() * config.crop_size() ** 2 / 1e6
     minutes = min(megapixels * _MINUTES_PER_MEGAPIXEL / ranks, train.minutes or math.inf)
-    sizes = 1 if config.augment.start_size == 1 else 4
+    sizes = len({min(size, config.crop_size()) for size in growing_sizes(config)})
     return hardware.device.type == "cuda" and minutes >= sizes * _MINUTES_TO_REPAY_COMPILING
 
 
@@ -81,7 +92,7 @@ def _images_that_fit(config: Config, detector: nn.Module, hardware: Hardware) ->
     weights = sum(parameter.nbytes for parameter in detector.parameters())
     room = hardware.free_memory() - _COPIES_OF_WEIGHTS * weights
     try:
-        one, two = (_saved_bytes(detector, images, config.sizing().size, hardware.precision) for images in (1, 2))
+        one, two = (_saved_bytes(detector, images, config.crop_size(), hardware.precision) for images in (1, 2))
     except Exception:  # a user's part may need real values
         return _SMALL_BATCH
     return room / (_COPIES_OF_ACTIVATIONS * max(two - one, 1))

@@ -9,6 +9,7 @@ from vision.checkpoint.model_file import FORMAT_VERSION
 from vision.checkpoint.start import Start
 from vision.config import Config, changed
 from vision.config.auto import fitted, plan_in_words
+from vision.config.fingerprint import Fingerprint
 from vision.data.checks.findings import findings
 from vision.data.dataset import open_dataset
 from vision.data.records import Dataset, Split
@@ -19,7 +20,7 @@ from vision.evaluation.coco import Metrics
 from vision.runtime.device import Hardware
 from vision.structures import SplitRecord
 from vision.training.batches import check_transforms
-from vision.training.machine import with_batch_size
+from vision.training.machine import pixels_per_second, with_batch_size
 from vision.training.resume import check_data_is_unchanged, describe_data, resumed_config, settings_of, with_new_length
 from vision.utils.console import say
 from vision.utils.folders import BEST, RESUME
@@ -46,7 +47,9 @@ def plan_new_run(asked: Config, hardware: Hardware, ranks: int) -> Plan:
     check_transforms(config, splits.train)
     if start.init:
         _check_history_is_known(start.init, config, dataset)
-    config, choices = fitted(config, dataset.splits[pool_name(dataset)], asked)
+    pool = dataset.splits[pool_name(dataset)]
+    fingerprint = Fingerprint.of(config, dataset, pool, pixels_per_second(config, hardware, ranks))
+    config, choices = fitted(config, fingerprint, asked)
     if choices:
         say(plan_in_words(choices))
     _say_findings(config, dataset, splits)

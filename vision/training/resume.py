@@ -21,6 +21,7 @@ _MAY_CHANGE = {
     *(f"train.{key}" for key in ("accumulate", "compile", "device", "graphs", "loggers", "precision", "save_minutes")),
 }
 _LENGTH = {"train.epochs", "train.minutes"}
+_EARLIER_DEFAULTS = [("model.head.layers", 2)]
 
 
 def settings_of(config: Config) -> dict[str, Any]:
@@ -41,7 +42,11 @@ def describe_data(categories: list[Category], train: Split, val: Split) -> dict[
 def resumed_config(asked: Config, setup: dict[str, Any], folder: Path) -> Config:
     """The run's own config. A setting may be as it was first asked for, or as the run's config.yaml has it."""
     now, then, used = settings_of(asked), setup["asked"], setup["used"]
-    used = settings_of(validated(used, folder))  # with the defaults of settings that are newer than the run
+    given = flattened(asked.model_dump(exclude_unset=True))
+    used = settings_of(validated(_older_behaviour(used) | used, folder))
+    for key in (now.keys() & used.keys()) - given.keys():  # a default that is newer than the run is no change
+        if key not in then or (key, then[key]) in _EARLIER_DEFAULTS:
+            now[key] = used[key]
     changes = {key: value for key, value in now.items() if value not in (then.get(key, used.get(key)), used.get(key))}
     _refuse(
         {
@@ -52,9 +57,14 @@ def resumed_config(asked: Config, setup: dict[str, Any], folder: Path) -> Config
         f"The config differs from that of the run in {folder}",
         f"Resume with {folder / 'config.yaml'} as the config",
     )
-    free = {key: now[key] for key in _MAY_CHANGE & flattened(asked.model_dump(exclude_unset=True)).keys()}
+    free = {key: now[key] for key in _MAY_CHANGE & given.keys()}
     free = {key: value for key, value in free.items() if value is not None}
     return validated(used | free | _length(now, changes), folder)
+
+
+def _older_behaviour(used: dict[str, Any]) -> dict[str, Any]:
+    """The settings with which a run goes on as it began, if it is older than they are."""
+    return {"data.aspect": 1, "data.tile": None, "augment.crop_size": used["data.size"], "augment.balance": False}
 
 
 def _length(now: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -68,7 +78,7 @@ def with_new_length(config: Config, training: dict[str, Any], train_images: int,
     train, used = config.train, training["setup"]["used"]
     if (train.epochs, train.minutes) == (used["train.epochs"], used["train.minutes"]):
         return training
-    schedule = Schedule(config, train_images, 1, TrainState(**training["state"]))
+    schedule = Schedule(config, train_images, 1, TrainState.of(training["state"]))
     schedule.change_length()
     if schedule.done >= 1:
         raise UserError(

@@ -97,8 +97,7 @@ def _build_trainer(plan: Plan, folder: Path, started: float, hardware: Hardware,
     step = TrainStep(network, config.train, hardware, world, config.seed, compiled)
     if saved:
         step.restore(saved["step"], start.training_tensors)
-    passes = sum(count_passes(plan.val.size(index), start.sizing.tile) for index in range(len(plan.val)))
-    schedule = Schedule(config, len(plan.train), passes, TrainState(**saved.get("state", {})))
+    schedule = Schedule(config, len(plan.train), _validation_load(plan), TrainState.of(saved.get("state", {})))
     batches = training_batches(config, plan.train, world.rank, world.size)
     batches.fixed_shapes = step.run_gradients.recorder is not None
     batches.keep_decoded(machine.cache_bytes(config, world))
@@ -129,6 +128,13 @@ def _build_trainer(plan: Plan, folder: Path, started: float, hardware: Hardware,
         clock=Clock(world, started - schedule.state.now),
         world=world,
     )
+
+
+def _validation_load(plan: Plan) -> int:
+    """The number of training images that have as many pixels as a validation has."""
+    val, sizing = plan.val, plan.start.sizing
+    passes = sum(count_passes(val.size(index), sizing.tile) for index in range(len(val)))
+    return round(passes * (sizing.size / plan.config.crop_size()) ** 2)
 
 
 def _start_folder(plan: Plan, trainer: Trainer) -> None:
@@ -169,4 +175,5 @@ def _memory_advice(config: Config, world: Distributed) -> str:
         return f"Run again with --resume train.accumulate={min(2 * config.train.accumulate, own)}, to split the batch."
     if not config.model.backbone.checkpointing:
         return "Run again with --resume model.backbone.checkpointing=true, which only costs time."
-    return f"One image does not fit. Start a new run with a data.size under {config.data.size}, or a smaller backbone."
+    smaller = f"a data.size under {config.data.size}, or an augment.crop_size under {config.crop_size()}"
+    return f"One image does not fit. Start a new run with {smaller}, or a smaller backbone."

@@ -3,12 +3,15 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from vision.config import Config
 from vision.data.loader import BatchSpec
+from vision.structures import CELL
 
 _WRAP_UP_SECONDS = 6.0  # saving, the report and exit
 _VALIDATION_SHARE = 0.2  # validation images for each training image
+_VALIDATION_TIME_SHARE = 0.05  # at most, in a timed run
 _LEAST_VALIDATIONS = 5
 _MOST_SECONDS_UNSEEN = 600
 _GROWN_AT, _GROWTH_STEPS = 0.7, 3
@@ -21,7 +24,6 @@ class TrainState:
     step: int = 0
     now: float = 0.0
     time_done: float = 0.0  # the share of the minutes that is used up
-    first_step_end: float = 0.0
     step_end: float = 0.0
     validation_is_due: bool = False
     validation_end: float = 0.0  # 0 before the first
@@ -30,6 +32,18 @@ class TrainState:
     best_ap: float = 0.0
     stale_validations: int = 0  # those since the best
     warmup_start: float = 0.0  # the progress at which the run was last given a new length
+
+    @classmethod
+    def of(cls, saved: dict[str, Any]) -> "TrainState":
+        """From a resume state. Earlier ones have a field that is no longer needed."""
+        return cls(**{name: value for name, value in saved.items() if name != "first_step_end"})
+
+
+def growing_sizes(config: Config) -> list[int]:
+    """The input sizes that training goes through. They are few, since each has to warm up the kernels' caches."""
+    size, start = config.sizing().size, 1 if config.augment.start_size == "auto" else config.augment.start_size
+    shortfalls = (size * (1 - start) * (1 - stage / _GROWTH_STEPS) for stage in range(_GROWTH_STEPS + 1))
+    return [max(size - CELL * round(shortfall / CELL), CELL) for shortfall in shortfalls]
 
 
 class Schedule:
@@ -67,10 +81,7 @@ class Schedule:
         state = self.state
         state.step, state.now = state.step + 1, now
         if state.step == 1:  # it compiles kernels and fills caches, so it says nothing about the others
-            state.first_step_end = state.step_end = now
-        elif not state.validation_end:  # guess that a validation image costs half of a training image
-            per_image = (now - state.first_step_end) / ((state.step - 1) * self.batch_size)
-            state.validation_seconds = min(per_image * self.val_images, self._budget) / 2
+            state.step_end = now
         spent, left = now - state.step_end, self._seconds_left()
         state.step_end = now
         # The step used up its share of the time that was left, so progress ends at 1 however the pace changes.
@@ -82,10 +93,23 @@ class Schedule:
             return True
         if self._seconds_left() < 3 * self.state.validation_seconds:  # the last one is near
             return False
-        unseen = self.state.now - self.state.validation_end if self.config.train.minutes else 0
-        period, batch_size = self._validate_every * self.train_images, self.batch_size
-        crossed = self.state.step * batch_size % period < batch_size
-        return crossed or unseen > max(_MOST_SECONDS_UNSEEN, 10 * self.state.validation_seconds)
+        train, period = self.config.train, self._validate_every * self.train_images
+        crossed = self.state.step * self.batch_size % period < self.batch_size
+        if not train.minutes:
+            return crossed
+        unseen = self.state.now - self.state.validation_end
+        is_cheap = self.state.validation_seconds < _VALIDATION_TIME_SHARE * unseen
+        return (crossed and (is_cheap or bool(train.validate_every))) or (is_cheap and unseen > _MOST_SECONDS_UNSEEN)
+
+    @property
+    def needs_trial_validation(self) -> bool:
+        """A timed run must know how long its last validation will take."""
+        return bool(self.config.train.minutes) and not self.state.validation_seconds
+
+    def note_trial_validation(self, now: float, seconds: float) -> None:
+        """Call it with the `seconds` that a whole validation is expected to take."""
+        self.state.now = self.state.step_end = now
+        self.state.validation_seconds = min(seconds, self._budget / 2)
 
     def note_validation(self, now: float, ap: float) -> None:
         """Call it when the validation after the latest step has ended."""
@@ -121,14 +145,12 @@ class Schedule:
 
     def batch_specs(self) -> Iterator[BatchSpec]:
         """What to load for each step. Workers ask a few steps ahead."""
-        augment, size, batch = self.config.augment, self.config.sizing().size, self.batch_size
+        augment, sizes, batch = self.config.augment, growing_sizes(self.config), self.batch_size
         for step in range(self.state.step, self.steps):
             done = max(step / self.steps, self.state.time_done)
-            # Sizes grow in few steps, since each new one has to warm up the kernels' caches.
-            to_grow = 1 - min(math.floor(done / _GROWN_AT * _GROWTH_STEPS) / _GROWTH_STEPS, 1)
-            side = size - 32 * round(size * (1 - augment.start_size) * to_grow / 32)
+            size = sizes[min(math.floor(done / _GROWN_AT * _GROWTH_STEPS), _GROWTH_STEPS)]
             mosaic = augment.mosaic if done < augment.mosaic_until else 0
-            yield BatchSpec(range(step * batch, (step + 1) * batch), max(side, 32), mosaic)
+            yield BatchSpec(range(step * batch, (step + 1) * batch), size, mosaic)
 
     def _seconds_left(self) -> float:
         """For training, with the last validation set aside."""

@@ -1,5 +1,6 @@
 """The training loop. Every rank runs it and takes the same turns, since each follows from numbers that they share."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Generator
@@ -16,6 +17,7 @@ from vision.evaluation.matching import Matches
 from vision.evaluation.summary import figure
 from vision.inference.evaluate import detect_split
 from vision.inference.model import Model
+from vision.inference.tiles import count_passes
 from vision.runtime.clock import Clock
 from vision.runtime.distributed import Distributed
 from vision.training.callbacks import STEPS_PER_RECORD, Callback, History, notify
@@ -23,6 +25,8 @@ from vision.training.checkpointer import Checkpointer
 from vision.training.schedule import Schedule
 from vision.training.step import Losses, TrainStep
 from vision.utils.console import clock, progress, say
+
+_TRIAL_SHARE, _MOST_TRIAL_IMAGES = 0.04, 64
 
 
 @dataclass
@@ -48,6 +52,8 @@ class Trainer:
             while not (schedule.finished or self.clock.signal):
                 if schedule.state.validation_is_due:
                     self.validate()
+                elif schedule.needs_trial_validation:
+                    self.time_validation()
                 else:
                     self.train_step()
                     update(
@@ -87,6 +93,20 @@ class Trainer:
         """Over the latest steps: the images a second of all ranks, and the seconds that a step waited for its data."""
         waited, taken = np.mean(self._timings, 0).tolist()
         return {"images_per_second": round(self.schedule.batch_size / taken, 1), "data_wait": round(waited, 4)}
+
+    def time_validation(self) -> None:
+        """Predict a few of the validation images, to learn how long all will take."""
+        val, model = self.val, self.model
+        passes = np.array([count_passes(val.size(index), model.sizing.tile) for index in range(len(val))])
+        count = self.world.size * math.ceil(min(_TRIAL_SHARE * len(val) / self.world.size, _MOST_TRIAL_IMAGES))
+        chosen = val.spread(count)
+        # The first pass compiles kernels and, on a GPU, records a graph for its own batch size.
+        warm_up = chosen if model.batch_size > 1 else chosen[: self.world.size]
+        detect_split(model, val.subset(warm_up), model.categories, self.world)
+        started = self.clock.read()
+        detect_split(model, val.subset(chosen), model.categories, self.world)
+        now = self.clock.read()
+        self.schedule.note_trial_validation(now, (now - started) * passes.sum() / passes[chosen].sum())
 
     def validate(self) -> None:
         self.note_losses(self.step.finish())

@@ -44,7 +44,7 @@ def _small_objects(name: str, split: Split, sizing: Sizing) -> Iterator[str]:
     owners, sides = split.owners()[~split.ignored], split.object_sizes(sizing)
     small = np.sqrt(sides.prod(1)) < _LEAST_SIDE
     thin = ~small & (sides.min(1) < _LEAST_SIDE)
-    remedy = "lower data.tile" if sizing.tile else "set data.tile=auto"
+    remedy = "lower data.tile" if sizing.tile else "train on tiles with data.tile"
     for fault, where, chosen in (("small", "across", small), ("thin", "on their short side", thin)):
         if chosen.sum() > _WORTH_SAYING * len(sides):
             examples = listing((split.path(index).name for index in np.unique(owners[chosen])), 3)

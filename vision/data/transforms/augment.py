@@ -50,6 +50,7 @@ class Augmentation:
         colour: The strength of colour changes.
         modality: What is done to one camera of a pair.
         transforms: Applied first, to each source sample, so that the warp between the cameras stays as it is drawn.
+        crop_size: The largest side of a training image; by default, there is no limit.
     """
 
     def __init__(
@@ -61,13 +62,20 @@ class Augmentation:
         colour: float,
         modality: ModalityAugment | None = None,
         transforms: Sequence[Transform] = (),
+        crop_size: int | None = None,
     ) -> None:
         self.sizing, self.flip, self.scale, self.crop, self.modality = sizing, flip, scale, crop, modality
         self.recolour = ColourJitter(colour) if colour else None
-        self.transforms = transforms
+        self.transforms, self.crop_size = transforms, crop_size
 
-    def __call__(self, samples: list[Sample], side: int, rng: np.random.Generator) -> Sample:
-        """A square of `side` pixels from one sample, or a mosaic of four."""
+    def __call__(
+        self, samples: list[Sample], size: int, rng: np.random.Generator, rarity: np.ndarray | None = None
+    ) -> Sample:
+        """A square from one sample, or a mosaic of four, with objects as large as at an input of `size`.
+
+        With `rarity` [classes], the view of each sample holds an object, which is drawn with its class's weight.
+        """
+        side = min(size, self.crop_size or size)
         canvas = np.full((side, side, samples[0].pixels.shape[2]), BACKGROUND, np.uint8)
         tiles = [(0, 0, side, side)]
         if len(samples) == 4:
@@ -81,7 +89,8 @@ class Augmentation:
                 sample = transform(sample, rng)
             tile, origin = canvas[top:bottom, left:right], placement(1, np.array([left, top]))
             unwarp = None if warp is None else np.linalg.inv(warp @ origin) @ origin
-            view = self._draw_view(sample.pixels, tile, side / self.sizing.size, rng)
+            focus = None if rarity is None else _draw_object(sample, rarity, rng)
+            view = self._draw_view(sample.pixels, tile, size / self.sizing.size, focus, rng)
             self._paint(sample.pixels, view, tile, unwarp)
 
             offset = np.array([left, top, left, top])
@@ -102,15 +111,22 @@ class Augmentation:
             result.warp = np.eye(2, 3) if warp is None else (unit @ warp @ np.linalg.inv(unit))[:2]
         return result
 
-    def _draw_view(self, pixels: np.ndarray, tile: np.ndarray, zoom: float, rng: np.random.Generator) -> _View:
+    def _draw_view(
+        self, pixels: np.ndarray, tile: np.ndarray, zoom: float, focus: np.ndarray | None, rng: np.random.Generator
+    ) -> _View:
         """Choose at random a zoom, as much of the source as then fits the tile, its place and a flip."""
         source, room = _size(pixels), _size(tile)
         zoom *= np.exp(rng.uniform(*np.log(self.scale)))
         kept_share = rng.uniform(self.crop, 1, 2)
         scale = zoom * self.sizing.scale(*source) / kept_share
+        if self.sizing.tile and focus is not None and (focus[2:] - focus[:2]).max() > self.sizing.tile:
+            scale *= self.sizing.tile / source.max()  # prediction finds such an object in the whole image
         taken = np.minimum(source, np.ceil(room / scale - 1e-6)).astype(int)
         drawn = np.clip(np.round(taken * scale), 1, room).astype(int)
-        start = rng.integers(source - taken + 1)
+        first, last = np.zeros(2, int), source - taken
+        if focus is not None:  # the view holds the box or, if that is the larger, lies within it
+            first, last = np.sort([focus[:2], focus[2:] - taken], 0).round().astype(int).clip(first, last)
+        start = rng.integers(first, last + 1)
         at = rng.integers(room - drawn + 1)
         return _View(start, taken, at, drawn, flipped=rng.random() < self.flip)
 
@@ -134,6 +150,13 @@ class Augmentation:
         to_shrunk = placement(size / source, 0) @ view.to_source()
         places = to_shrunk @ placement(1, -view.at) @ unwarp @ placement(1, view.at)
         return resampled(shrunk, places, (view.drawn[0], view.drawn[1]), cv2.BORDER_REFLECT)
+
+
+def _draw_object(sample: Sample, rarity: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:
+    if not len(sample.labels):
+        return None
+    weights = rarity[sample.labels]
+    return rng.choice(sample.boxes, p=weights / weights.sum())
 
 
 def _size(pixels: np.ndarray) -> np.ndarray:

@@ -18,6 +18,8 @@ from vision.ops.boxes import move
 from vision.structures import DenoisingQueries, Output, Predictions
 from vision.utils.registry import register
 
+_CELLS_PER_TRAINING_QUERY, _LEAST_TRAINING_QUERIES = 6, 300
+
 
 @register("head", "deformable")
 class DeformableHead(nn.Module):
@@ -48,7 +50,7 @@ class DeformableHead(nn.Module):
         width: int,
         *,
         queries: int = 300,
-        layers: int = 2,
+        layers: int = 3,
         heads: int = 4,
         cross_heads: int = 8,
         hidden: int = 512,
@@ -129,7 +131,10 @@ class DeformableHead(nn.Module):
 
     def _select(self, memory: Levels, groups: int) -> tuple[Tensor, Predictions, Predictions]:
         """The queries' content, the boxes and logits that they start from, and the proposals to train."""
-        by_group = [propose(memory, self.queries) for propose in self.proposers[:groups]]
+        count = self.queries
+        if self.dense and self.training:  # a crop needs fewer queries than the whole image does
+            count = min(count, max(memory.tokens.shape[1] // _CELLS_PER_TRAINING_QUERY, _LEAST_TRAINING_QUERIES))
+        by_group = [propose(memory, count) for propose in self.proposers[:groups]]
         features, chosen, trained = zip(*by_group, strict=True)
         start = _joined(chosen)
         start = Predictions(start.logits.detach(), start.boxes.detach())
