@@ -22,7 +22,7 @@ data:
   tile: null
 
 augment:
-  crop_size: 896
+  crop_size: 8192  # no crops, whatever the size
   balance: false
   scale: [0.5, 1.6]
   colour: 0.2

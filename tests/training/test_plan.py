@@ -124,7 +124,7 @@ def test_a_timed_run_ends_in_time_however_slow_its_validation(make_blocks, tiny,
     monkeypatch.setattr(Clock, "read", lambda _: now)
     monkeypatch.setattr(TrainStep, "__call__", taking(lambda *_: 10, TrainStep.__call__))
     monkeypatch.setattr(trainer, "detect_split", taking(lambda _, split, *__: 30 * len(split), trainer.detect_split))
-    records, settings = [], tiny | {"train.epochs": None, "train.minutes": 6}
+    records, settings = [], tiny | {"train.epochs": None, "train.minutes": 6, "train.save_minutes": 1}
     vision.train("detr_swin", make_blocks({1: "red"}), tmp_path, overrides=settings, callbacks=[records.append])
     assert [record["kind"] for record in records].count("val") == 1 and 345 <= now <= 360
 

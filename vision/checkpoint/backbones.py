@@ -58,7 +58,8 @@ def create_backbone(
         backbone = backbone_of(for_new_run(description["backbone"] | options, pretrained), drop_path)
         if pretrained:
             own = under(body_prefix(tensors, camera), tensors)
-            own = _later_stages(description, backbone, name) | own
+            if backbone.state_dict().keys() - own.keys():
+                own = _later_stages(description, backbone, name) | own
             load_exactly(backbone, _for_other_strides(own, backbone), name)
     elif is_torch_file(Path(name).expanduser()):
         raise UserError(f"{name} is a PyTorch file, which cannot serve as a backbone. Give an RF-DETR's to --init.")
@@ -88,9 +89,10 @@ def configured_backbones(model: ModelConfig) -> list[Backbone]:
         cameras.append("thermal")
     options: dict[str, Any] = config.options() | {"drop_path": config.drop_path}
     file = model_file(config.name)
-    kind = read_model_file(file)[0]["backbone"]["kind"] if file else config.name
-    if not is_plugin("backbone", kind):  # a user's backbone chooses its own strides
-        options.setdefault("strides", [32] if model.head.name == "classic" else [8, 16, 32])
+    spec: dict[str, Any] = read_model_file(file)[0]["backbone"] if file else {"kind": config.name}
+    if not is_plugin("backbone", spec["kind"]):  # a user's backbone chooses its own strides
+        usual = [8, 16] if config.strides == "auto" and spec.get("strides") == [8, 16] else [8, 16, 32]
+        options.setdefault("strides", [32] if model.head.name == "classic" else usual)
     return [create_backbone(config.name, config.pretrained, camera=camera, **options) for camera in cameras]
 
 

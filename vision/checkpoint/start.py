@@ -8,6 +8,7 @@ from vision.backbones import Backbone
 from vision.backbones.build import takes
 from vision.checkpoint.backbones import configured_backbones
 from vision.checkpoint.checkpoint import Checkpoint
+from vision.checkpoint.model_file import model_file
 from vision.checkpoint.sources import open_checkpoint
 from vision.checkpoint.transfer import inherit_settings, transfer
 from vision.config import Config, changed
@@ -35,6 +36,9 @@ class Start:
             backbones = [rebuilt_backbone(config.model, init.backbone)]
         else:
             backbones = configured_backbones(config.model)
+            if config.model.backbone.strides == "auto" and model_file(config.model.backbone.name):
+                is_users = is_plugin("backbone", backbones[0].spec["kind"])
+                config = changed(config, {"model.backbone.strides": None if is_users else backbones[0].strides})
         if reason := _why_all_layers_train(config, backbones[0]):
             say(f"{reason}, so all its layers train, and at one rate.")
             config = changed(config, {"model.backbone.freeze": 0, "train.layer_decay": 1})

@@ -31,6 +31,8 @@ def inherit_settings(config: Config, checkpoint: Checkpoint) -> Config:
     """Fill the model settings and input size that `config` leaves open from the checkpoint. The rest must agree."""
     given = {key: value for key, value in flattened(config.model_dump(exclude_unset=True)).items() if value != "auto"}
     stored = flattened({"model": checkpoint.config.model_dump()})
+    if stored["model.backbone.strides"] == "auto":  # a published checkpoint's follow from its weights
+        stored["model.backbone.strides"] = None
     conflicts = [
         f"\n  {key} is {value}, but {stored.get(key)} in the checkpoint"
         for key, value in given.items()

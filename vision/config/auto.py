@@ -117,8 +117,8 @@ def _tile(config: Config, data: Fingerprint) -> Reasoned:
 def _aspect(config: Config, data: Fingerprint) -> Reasoned:
     if config.data.max_size:
         return "keep", "as data.max_size asks"
-    if _is_paired(config):
-        return 1, "pairs are aligned as squares"
+    if not _learns_from_crops(config):
+        return 1, "this model trains on whole squares"
     square = config.sizing()
     narrow, wide = np.percentile(data.aspects(square.tile), [5, 95])
     middle = float(f"{math.sqrt(narrow * wide):.3g}")
@@ -160,8 +160,8 @@ def _crop_size(config: Config, data: Fingerprint) -> Reasoned:
     room = whole_cells(2 * data.large_object(sizing))
     short_side = min(sizing.of(*np.clip(data.typical_size, 0, sizing.tile)))  # a larger crop would be partly grey
     crop = max(min(USUAL_SIZE if data.work >= _LONG_RUN else _SHORT_CROP, short_side), room)
-    if crop >= sizing.size or _is_paired(config) or not getattr(config.model.head, "dense", False):
-        return sizing.size, "training sees the whole input"
+    if crop >= sizing.size or not _learns_from_crops(config):
+        return sizing.size, "training takes squares with the area of the input"
     return crop, "smaller crops give more steps, and large objects still fit"
 
 
@@ -207,6 +207,11 @@ def _input_side(config: Config, data: Fingerprint) -> float:
 def _affordable_side(data: Fingerprint) -> float:
     """The largest at which the validation images can be predicted in their share of the minutes."""
     return math.sqrt(_VALIDATION_SHARE * data.work_in_minutes / _VALIDATION_COST / data.val_images)
+
+
+def _learns_from_crops(config: Config) -> bool:
+    """Learned queries and the alignment of pairs depend on the place in the image. Dense proposals do not."""
+    return getattr(config.model.head, "dense", False) and not _is_paired(config)
 
 
 def _is_paired(config: Config) -> bool:

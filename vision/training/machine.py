@@ -24,7 +24,7 @@ _MOST_GPU_WORKERS = 12
 _CACHE_SHARE = 0.25  # of the memory
 _MINUTES_PER_MEGAPIXEL = 1.2e-4  # of detr_swin on an H100; larger models and other cards take longer
 # The time of a training pixel under detr_swin, in the work of a large matrix product. A GPU is further from its peak.
-_CPU_FLOP_PER_PIXEL, _GPU_FLOP_PER_PIXEL = 0.7e6, 5e6
+_CPU_FLOP_PER_PIXEL, _GPU_FLOP_PER_PIXEL = 0.9e6, 5e6
 _MINUTES_TO_REPAY_COMPILING = 30  # for each input size
 
 

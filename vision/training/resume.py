@@ -21,6 +21,8 @@ _MAY_CHANGE = {
     *(f"train.{key}" for key in ("accumulate", "compile", "device", "graphs", "loggers", "precision", "save_minutes")),
 }
 _LENGTH = {"train.epochs", "train.minutes"}
+# With these, a run that is older than they are goes on as it began.
+_OLDER_BEHAVIOUR = {"data.aspect": 1, "data.tile": None, "augment.crop_size": 8192, "augment.balance": False}
 _EARLIER_DEFAULTS = [("model.head.layers", 2)]
 
 
@@ -43,7 +45,7 @@ def resumed_config(asked: Config, setup: dict[str, Any], folder: Path) -> Config
     """The run's own config. A setting may be as it was first asked for, or as the run's config.yaml has it."""
     now, then, used = settings_of(asked), setup["asked"], setup["used"]
     given = flattened(asked.model_dump(exclude_unset=True))
-    used = settings_of(validated(_older_behaviour(used) | used, folder))
+    used = settings_of(validated(_OLDER_BEHAVIOUR | used, folder))
     for key in (now.keys() & used.keys()) - given.keys():  # a default that is newer than the run is no change
         if key not in then or (key, then[key]) in _EARLIER_DEFAULTS:
             now[key] = used[key]
@@ -60,11 +62,6 @@ def resumed_config(asked: Config, setup: dict[str, Any], folder: Path) -> Config
     free = {key: now[key] for key in _MAY_CHANGE & given.keys()}
     free = {key: value for key, value in free.items() if value is not None}
     return validated(used | free | _length(now, changes), folder)
-
-
-def _older_behaviour(used: dict[str, Any]) -> dict[str, Any]:
-    """The settings with which a run goes on as it began, if it is older than they are."""
-    return {"data.aspect": 1, "data.tile": None, "augment.crop_size": used["data.size"], "augment.balance": False}
 
 
 def _length(now: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

@@ -100,13 +100,14 @@ class Trainer:
         passes = np.array([count_passes(val.size(index), model.sizing.tile) for index in range(len(val))])
         count = self.world.size * math.ceil(min(_TRIAL_SHARE * len(val) / self.world.size, _MOST_TRIAL_IMAGES))
         chosen = val.spread(count)
-        # The first pass compiles kernels and, on a GPU, records a graph for its own batch size.
-        warm_up = chosen if model.batch_size > 1 else chosen[: self.world.size]
-        detect_split(model, val.subset(warm_up), model.categories, self.world)
+        # The first pass compiles kernels. A GPU then records a graph for this batch size, and checks it.
+        warm_ups = [chosen] * 3 if model.batch_size > 1 else [chosen[: self.world.size]]
+        for images in warm_ups:
+            detect_split(model, val.subset(images), model.categories, self.world)
         started = self.clock.read()
         detect_split(model, val.subset(chosen), model.categories, self.world)
         now = self.clock.read()
-        self.schedule.note_trial_validation(now, (now - started) * passes.sum() / passes[chosen].sum())
+        self.schedule.note_trial_validation(now, (now - started) * float(passes.sum() / passes[chosen].sum()))
 
     def validate(self) -> None:
         self.note_losses(self.step.finish())

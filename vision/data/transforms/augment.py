@@ -1,7 +1,7 @@
 """Augmentation. Flip, crop, scale and mosaic together cost one resize of only the pixels that are kept."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -118,9 +118,10 @@ class Augmentation:
         source, room = _size(pixels), _size(tile)
         zoom *= np.exp(rng.uniform(*np.log(self.scale)))
         kept_share = rng.uniform(self.crop, 1, 2)
-        scale = zoom * self.sizing.scale(*source) / kept_share
-        if self.sizing.tile and focus is not None and (focus[2:] - focus[:2]).max() > self.sizing.tile:
-            scale *= self.sizing.tile / source.max()  # prediction finds such an object in the whole image
+        sizing = self.sizing
+        if sizing.tile and focus is not None and (focus[2:] - focus[:2]).max() > sizing.tile:
+            sizing = replace(sizing, tile=None)  # prediction finds such an object in the whole image
+        scale = zoom * sizing.scale(*source) / kept_share
         taken = np.minimum(source, np.ceil(room / scale - 1e-6)).astype(int)
         drawn = np.clip(np.round(taken * scale), 1, room).astype(int)
         first, last = np.zeros(2, int), source - taken
@@ -155,7 +156,7 @@ class Augmentation:
 def _draw_object(sample: Sample, rarity: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:
     if not len(sample.labels):
         return None
-    weights = rarity[sample.labels]
+    weights = rarity.take(sample.labels, mode="clip")  # a transform may add a class that has no box
     return rng.choice(sample.boxes, p=weights / weights.sum())
 
 
