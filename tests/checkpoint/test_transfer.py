@@ -29,7 +29,7 @@ def test_matching_classes_keep_their_rows_and_the_rest_loads_whole(trained):
 
 @pytest.mark.parametrize("queries", [10, 150])
 def test_detr_keeps_cocos_rows_no_object_and_its_queries(queries):
-    settings = {"model.head.queries": queries, "model.backbone.freeze": "all"}
+    settings = {"model.head.queries": queries, "model.backbone.freeze": "all", "model.backbone.strides": None}
     old, detector, _ = start_from("facebook/detr-resnet-50", ["dog", "cell"], settings)
     assert torch.equal(detector.head.classify.weight[[0, 2]], old["head.classify.weight"][[18, 91]])
     assert len(detector.head.query_positions) == queries
