@@ -24,6 +24,8 @@ from vision.data.transforms.augment import Augmentation, Sample
 from vision.errors import UserError
 from vision.structures import Cameras, Targets
 
+_WORKER_KILLED = "A loader worker was killed, perhaps for lack of memory. Lower data.workers."
+
 
 @dataclass(frozen=True)
 class BatchSpec:
@@ -79,10 +81,15 @@ class TrainingBatches(Dataset):
                 ) from None
             if "exited unexpectedly" not in str(error):
                 raise
-            raise UserError("A loader worker was killed, perhaps for lack of memory. Lower data.workers.") from None
+            raise UserError(_WORKER_KILLED) from None
+        except (ConnectionError, EOFError):  # it died while it handed over a batch
+            if not workers:
+                raise
+            raise UserError(_WORKER_KILLED) from None
         finally:
             if workers:
-                batches._shutdown_workers()
+                with _children_unwatched():
+                    batches._shutdown_workers()
 
     def __getitem__(self, spec: BatchSpec) -> list[Batch]:
         own = np.array_split(spec.positions, self.ranks)[self.rank]
