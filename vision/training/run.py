@@ -175,5 +175,5 @@ def _memory_advice(config: Config, world: Distributed) -> str:
         return f"Run again with --resume train.accumulate={min(2 * config.train.accumulate, own)}, to split the batch."
     if not config.model.backbone.checkpointing:
         return "Run again with --resume model.backbone.checkpointing=true, which only costs time."
-    smaller = f"a data.size under {config.data.size}, or an augment.crop_size under {config.crop_size()}"
+    smaller = f"an augment.crop_size or a data.size under {config.crop_size()}"
     return f"One image does not fit. Start a new run with {smaller}, or a smaller backbone."
